@@ -1,0 +1,43 @@
+"""Photos in, a small distilled classifier out. Each command is a function here, imported on first use."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from edgekit.runtime.errors import EdgekitError, PhotoError
+from edgekit.runtime.version import __version__
+
+if TYPE_CHECKING:
+    from edgekit.runtime.predictor import Prediction, Predictor
+    from edgekit.workflows.bench import bench
+    from edgekit.workflows.demo import demo
+    from edgekit.workflows.distill import distill
+    from edgekit.workflows.doctor import doctor
+    from edgekit.workflows.eval import eval
+    from edgekit.workflows.export import export
+    from edgekit.workflows.predict import predict
+    from edgekit.workflows.recipes import recipes
+    from edgekit.workflows.verify import verify
+
+__all__ = [
+    "EdgekitError",
+    "PhotoError",
+    "Prediction",
+    "Predictor",
+    "__version__",
+    "bench",
+    "demo",
+    "distill",
+    "doctor",
+    "eval",
+    "export",
+    "predict",
+    "recipes",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'edgekit' has no attribute '{name}'")
+    module = f"edgekit.workflows.{name}" if name.islower() else "edgekit.runtime.predictor"
+    return getattr(import_module(module), name)

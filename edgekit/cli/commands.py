@@ -1,0 +1,204 @@
+"""The commands. Each imports its workflow only when it runs, which keeps `--help` instant."""
+
+from pathlib import Path
+from time import monotonic
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import edgekit
+from edgekit.cli import printing
+
+_STARTED = monotonic()
+
+app = typer.Typer(
+    help="Photos in, a small distilled classifier out, checked on the file that ships.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,  # Rich would double the time that --help takes
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Force = Annotated[bool, Option("--force", help="Write over what is in the output folder.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A run or a bundle.")]
+Threads = Annotated[int, Option(min=0, metavar="N", help="CPU threads; 0 uses all cores.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(edgekit.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, Option(metavar="DIR", help="[default: ./edgekit-demo]")] = None,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Run the whole job on a built-in sample."""
+    result = edgekit.demo(out, force=force)
+    printing.show(result, printing.demo, json)
+    printing.name_next("distill", "YOUR_PHOTOS")
+
+
+@app.command()
+def distill(
+    data: Annotated[Path | None, Argument(help="Class folders. [default: the recipe's, then ./data]")] = None,
+    out: Annotated[Path | None, Option(metavar="RUN", help="[default: under ./runs]")] = None,
+    recipe: Annotated[str, Option(metavar="NAME|FILE", help="See `edgekit recipes`.")] = "default",
+    teacher: Annotated[str | None, Option(metavar="MODEL", help="A timm name, a weights file, a run, or none.")] = None,
+    student: Annotated[str | None, Option(metavar="MODEL", help="A timm name or a weights file.")] = None,
+    size: Annotated[int | None, Option(metavar="PX", help="The student's input size.")] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="The student's epochs.")] = None,
+    minutes: Annotated[float | None, Option(metavar="M", help="A time budget for the whole command.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="For the split and for training.")] = None,
+    assignments: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe key.")] = None,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Train a teacher on your photos, and distill a small student."""
+    from edgekit.settings.loading import parse_assignments
+
+    overrides = parse_assignments(assignments or [])
+    result = edgekit.distill(
+        data,
+        out=out,
+        recipe=recipe,
+        teacher=teacher,
+        student=student,
+        size=size,
+        epochs=epochs,
+        minutes=minutes,
+        seed=seed,
+        overrides=overrides,
+        force=force,
+        started=_STARTED,
+    )
+    printing.show(result, printing.distill, json)
+    printing.name_next("export", result.run, "--target", "onnx")
+
+
+@app.command()
+def export(
+    target: Annotated[str, Option(metavar="onnx|openvino|trt", help="What will run the model.")],
+    run: Annotated[Path | None, Argument(help="[default: the newest under ./runs]")] = None,
+    out: Annotated[Path | None, Option(metavar="BUNDLE", help="[default: under ./bundles]")] = None,
+    profile: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="The kind of device; see `edgekit recipes`.")
+    ] = None,
+    precision: Annotated[
+        str, Option(metavar="auto|fp32|fp16|int8", help="auto ships the best within the limit.")
+    ] = "auto",
+    max_drop: Annotated[float, Option(metavar="POINTS", help="The most accuracy to give up.")] = 0.5,
+    calibration: Annotated[Path | None, Option(metavar="FOLDER", help="Unlabelled photos from the field.")] = None,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Convert and quantize a run, and measure the written file."""
+    from edgekit.quantize.verdict import TooInaccurate
+
+    try:
+        result = edgekit.export(
+            run,
+            target=target,
+            out=out,
+            profile=profile,
+            precision=precision,
+            max_drop=max_drop,
+            calibration=calibration,
+            force=force,
+        )
+    except TooInaccurate as refusal:
+        printing.note(printing.candidates(refusal.candidates))
+        raise
+    printing.show(result, printing.export, json)
+    printing.name_next("bench", result.bundle)
+
+
+@app.command()
+def predict(
+    model: Model,
+    photos: Annotated[list[str], Argument(metavar="PHOTO_OR_FOLDER...", help="Folders are walked.")],
+    threads: Threads = 0,
+    json: Json = False,
+) -> None:
+    """Label photos. Exits with 2 if one could not be read."""
+    from edgekit.workflows.predict import stream_predictions
+
+    failures = 0
+    for prediction in stream_predictions(model, *photos, threads=threads):
+        printing.show(prediction.to_json(), printing.prediction, json)
+        failures += prediction.error is not None
+    printing.name_next("eval", model, "LABELLED_PHOTOS")
+    if failures:
+        raise typer.Exit(2)
+
+
+@app.command("eval")
+def evaluate(
+    model: Model,
+    data: Annotated[Path, Argument(metavar="DATA", help="Class folders, or a folder with test/ or val/.")],
+    threads: Threads = 0,
+    json: Json = False,
+) -> None:
+    """Measure accuracy on labelled photos."""
+    printing.show(edgekit.eval(model, data, threads=threads), printing.evaluation, json)
+    is_run = (model / "run.json").exists()
+    printing.name_next(*(("export", model, "--target", "onnx") if is_run else ("bench", model)))
+
+
+@app.command()
+def bench(
+    bundles: Annotated[list[Path], Argument(metavar="BUNDLE...")],
+    threads: Threads = 1,
+    batch: Annotated[int, Option(metavar="N", help="Photos in each call.")] = 1,
+    seconds: Annotated[float, Option(metavar="S", help="How long to time each bundle.")] = 2.0,
+    photo: Annotated[Path | None, Option(metavar="FILE", help="Your own photo, for the photo-to-label time.")] = None,
+    json: Json = False,
+) -> None:
+    """Measure latency, throughput, load time and memory."""
+    results = edgekit.bench(*bundles, threads=threads, batch=batch, seconds=seconds, photo=photo)
+    printing.show(results, printing.bench, json)
+    printing.name_next("verify", bundles[0])
+
+
+@app.command()
+def verify(
+    bundle: Annotated[Path, Argument(metavar="BUNDLE")],
+    data: Annotated[Path | None, Option(metavar="FOLDER", help="Also compare on these photos.")] = None,
+    json: Json = False,
+) -> None:
+    """Check that a bundle answers here as it did at export. Exits with 1 if not."""
+    result = edgekit.verify(bundle, data=data)
+    printing.show(result, printing.verification, json)
+    if not result.passed:
+        printing.name_next("export", "--target", "TARGET", "--precision", "fp32")
+        raise typer.Exit(1)
+    printing.name_next("predict", bundle, "PHOTO_OR_FOLDER")
+
+
+@app.command()
+def recipes(json: Json = False) -> None:
+    """List the recipes and calibration profiles."""
+    printing.show(edgekit.recipes(), printing.recipes, json)
+    printing.name_next("distill", "YOUR_PHOTOS", "--recipe", "default")
+
+
+@app.command()
+def doctor(json: Json = False) -> None:
+    """Show what this machine can do."""
+    printing.show(edgekit.doctor(), printing.doctor, json)
+    printing.name_next("demo")

@@ -1,0 +1,1 @@
+"""Photos on disk, as labelled, cached and augmented pixels."""

@@ -1,0 +1,1 @@
+"""Training methods: models and a batch in, named losses out."""

@@ -1,0 +1,58 @@
+"""The default method: a student learns from labels, and from a teacher's logits, features and patches."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from edgekit.data.augment import maps_in_view
+from edgekit.methods import losses
+from edgekit.models.classifier import Classifier, Scores
+from edgekit.models.heads import fit_discriminant, fit_ridge, fit_whitening
+from edgekit.settings.recipe import LossSettings
+
+# Cosine losses ignore length; this one keeps the projection's weights large beside Adam's steps.
+_TARGET_LENGTH = 20
+
+
+class Distillation(nn.Module):
+    """The student, with the projections into the teacher's spaces that only training needs."""
+
+    def __init__(self, student: Classifier, weights: LossSettings, example: Scores | None) -> None:
+        """`example` shows the teacher's widths; None if there is no teacher."""
+        super().__init__()
+        self.student, self.weights = student, weights
+        if example is not None:
+            self.to_features = nn.Linear(student.head.in_features, example.features.shape[1])
+            self.to_patches = nn.Conv2d(student.map_channels, example.maps.shape[1], 1)
+            self.whiten = nn.Linear(example.features.shape[1], example.features.shape[1]).requires_grad_(False)
+
+    def fit_heads(self, features: Tensor, labels: Tensor, teacher_features: Tensor | None) -> None:
+        """A closed-form start from the pretrained features. Random heads would first damage those."""
+        fit_discriminant(self.student.head, features, labels, shrinkage=0.7, spread=1.25)
+        if teacher_features is not None:
+            fit_whitening(self.whiten, teacher_features, labels)
+            targets = functional.normalize(self.whiten(teacher_features.to(self.whiten.weight)).cpu()) * _TARGET_LENGTH
+            fit_ridge(self.to_features, features, targets, penalty=2.0)
+
+    def forward(self, images: Tensor, labels: Tensor, teacher: Scores | None, windows: Tensor) -> dict[str, Tensor]:
+        """Weighted losses. `windows` says where each image lies in the view that the teacher had."""
+        weights, temperature = self.weights, self.weights.temperature
+        scores: Scores = self.student(images)
+        logits = scores.logits.float()
+        label_loss = functional.cross_entropy(logits, labels, label_smoothing=weights.label_smoothing)
+        if teacher is None:
+            return {"ce": (weights.ce or 1) * label_loss}
+        terms: dict[str, Callable[[], Tensor]] = {
+            "ce": lambda: label_loss,
+            "kd": lambda: losses.kd(logits, teacher.logits.float(), temperature),
+            "dkd": lambda: losses.dkd(logits, teacher.logits.float(), labels, temperature),
+            "dist": lambda: losses.dist(logits, teacher.logits.float(), temperature),
+            "feature": lambda: losses.feature_matching(
+                self.to_features(scores.features), self.whiten(teacher.features)
+            ),
+            "patch": lambda: losses.feature_matching(
+                self.to_patches(scores.maps), maps_in_view(teacher.maps, windows, scores.maps.shape[-1])
+            ),
+        }
+        return {name: getattr(weights, name) * term() for name, term in terms.items() if getattr(weights, name)}

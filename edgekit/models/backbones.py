@@ -1,0 +1,89 @@
+"""timm models without their classifier, from the hub or from a local file."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from torch import nn
+
+from edgekit.runtime.errors import EdgekitError, first_line, suggestion
+
+PRETRAINED, RANDOM = "pretrained", "random"
+_WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A timm architecture, and where its weights come from: `PRETRAINED`, `RANDOM` or a file."""
+
+    name: str
+    weights: str
+
+    @property
+    def config(self) -> Any:
+        """timm's record of how the weights were trained."""
+        return timm.models.get_pretrained_cfg(self.name) or timm.models.PretrainedCfg()
+
+
+def find_source(role: str, model: str, weights: str) -> Source:
+    """Checks the names before any slow work. `model` may itself be a weights file."""
+    if model.endswith(_WEIGHT_SUFFIXES) or Path(model).is_file():
+        model, weights = _architecture_of(Path(model), role), model
+    name = model.removeprefix("timm/")
+    if weights not in (PRETRAINED, RANDOM) and not Path(weights).is_file():
+        raise EdgekitError(f"There is no weights file {weights} for the {role}. Check the path.")
+    if not timm.is_model(name):
+        advice = suggestion(name, timm.list_models()) or "`timm.list_models()` has the names."
+        raise EdgekitError(f"The {role} '{model}' is no timm model and no weights file. {advice}")
+    try:
+        timm.models.get_pretrained_cfg(name)
+    except RuntimeError:
+        advice = suggestion(name, timm.list_pretrained(f"{name.partition('.')[0]}.*"))
+        raise EdgekitError(f"timm has no weights called '{name}'. {advice}") from None
+    return Source(name, weights)
+
+
+def create_backbone(source: Source, size: int) -> nn.Module:
+    """Maps normalised images to pooled features."""
+    options: dict[str, Any] = {"num_classes": 0}
+    if source.config.fixed_input_size:
+        options["img_size"] = size
+    if source.weights not in (PRETRAINED, RANDOM):
+        options["pretrained_cfg_overlay"] = {"file": source.weights, "custom_load": False}
+    try:
+        with torch.random.fork_rng(devices=[]):
+            backbone = timm.create_model(source.name, source.weights != RANDOM, **options)
+    except Exception as error:  # the hub, the file formats and timm each raise their own kinds
+        origin = f"{source.weights} weights" if source.weights in (PRETRAINED, RANDOM) else source.weights
+        raise EdgekitError(
+            f"Cannot load {source.name} at {size} px with {origin}: {first_line(error).rstrip('.')}. Check the "
+            "network, or name a matching file with --set student.weights=FILE or --set teacher.weights=FILE."
+        ) from error
+    if source.weights not in (PRETRAINED, RANDOM):
+        _refuse_partial_load(backbone, timm.create_model(source.name, False, **options), source)
+    channels_last: nn.Module = backbone.to(memory_format=torch.channels_last)
+    return channels_last
+
+
+def _refuse_partial_load(loaded: nn.Module, fresh: nn.Module, source: Source) -> None:
+    """timm skips layers that a file lacks. Both models start from one seed, so those layers are equal."""
+    for (name, weight), initial in zip(loaded.named_parameters(), fresh.parameters(), strict=True):
+        if weight.ndim > 1 and weight.std() > 0 and torch.equal(weight, initial):
+            raise EdgekitError(f"{source.weights} has no '{name}', so it does not hold {source.name}'s weights.")
+
+
+def _architecture_of(file: Path, role: str) -> str:
+    """From the config.json that timm saves beside weights, or from a file named after its model."""
+    if not file.is_file():
+        raise EdgekitError(f"There is no weights file {file} for the {role}. Check the path.")
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        config = json.loads(file.with_name("config.json").read_bytes())
+        tag = config.get("pretrained_cfg", {}).get("tag")
+        return f"{config['architecture']}.{tag}" if tag else str(config["architecture"])
+    if timm.is_model(file.stem):
+        return file.stem
+    raise EdgekitError(f"{file} does not say which model it is for. Use --{role} TIMM_NAME --set {role}.weights={file}")

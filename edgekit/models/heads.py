@@ -1,0 +1,66 @@
+"""Linear layers fitted in closed form: no epochs, and a start that does not disturb the backbone."""
+
+import torch
+from torch import Tensor, nn
+
+
+def fit_discriminant(layer: nn.Linear, features: Tensor, labels: Tensor, shrinkage: float, spread: float = 2.5) -> None:
+    """Linear discriminant analysis with equal priors, its covariance shrunk towards a sphere.
+
+    `spread` is the standard deviation that a photo's logits get.
+    """
+    features = features.double()
+    means = _class_means(features, labels, layer.out_features)
+    centre = means.mean(0)
+    covariance = _covariance(features - means[labels])
+    # With one photo a class there is no spread within classes to measure.
+    radius = max(float(covariance.diagonal().mean()), 1e-3 * float(features.var(0).mean()), 1e-12)
+    weight = torch.linalg.solve(covariance.lerp(radius * _eye(covariance), shrinkage), (means - centre).T).T
+    bias = -(weight * (means + centre)).sum(1) / 2
+    scale = spread / (features @ weight.T + bias).std(1).mean().clamp_min(1e-12)
+    _assign(layer, weight * scale, bias * scale)
+
+
+def fit_ridge(layer: nn.Linear, features: Tensor, targets: Tensor, penalty: float) -> None:
+    """Least squares, with the penalty relative to the features' mean variance."""
+    features, targets = features.double(), targets.double()
+    centred = features - features.mean(0)
+    covariance = _covariance(centred)
+    ridge = penalty * covariance.diagonal().mean().clamp_min(1e-12) * _eye(covariance)
+    weight = torch.linalg.solve(covariance + ridge, centred.T @ targets / len(features)).T
+    _assign(layer, weight, targets.mean(0) - weight @ features.mean(0))
+
+
+def fit_components(layer: nn.Linear, features: Tensor) -> None:
+    """Centres, and projects onto the strongest principal components."""
+    centre = features.double().mean(0)
+    weight = torch.linalg.eigh(_covariance(features - centre)).eigenvectors[:, -layer.out_features :].T
+    _assign(layer, weight, -weight @ centre)
+
+
+def fit_whitening(layer: nn.Linear, features: Tensor, labels: Tensor) -> None:
+    """Centres, and shrinks the directions in which photos of one class differ most, such as pose and scene."""
+    features = features.double()
+    within = features - _class_means(features, labels, int(labels.max()) + 1)[labels]
+    variances, directions = torch.linalg.eigh(_covariance(within))
+    weight = (directions * (variances + variances.mean()).clamp_min(1e-6).rsqrt()).T
+    _assign(layer, weight, -weight @ features.mean(0))
+
+
+def _class_means(features: Tensor, labels: Tensor, class_count: int) -> Tensor:
+    sums = features.new_zeros(class_count, features.shape[1]).index_add_(0, labels, features)
+    return sums / labels.bincount(minlength=class_count).clamp_min(1)[:, None]
+
+
+def _covariance(centred: Tensor) -> Tensor:
+    return centred.T @ centred / len(centred)
+
+
+def _eye(like: Tensor) -> Tensor:
+    return torch.eye(len(like), dtype=like.dtype)
+
+
+@torch.no_grad()
+def _assign(layer: nn.Linear, weight: Tensor, bias: Tensor) -> None:
+    layer.weight.copy_(weight)
+    layer.bias.copy_(bias)

@@ -1,0 +1,44 @@
+"""Notes and progress bars, on stderr. `logging.getLogger("edgekit").setLevel("ERROR")` silences both."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time: a live bar swaps sys.stderr to keep notes above it.
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
+log = logging.getLogger("edgekit")
+log.addHandler(_Stderr())
+log.propagate = False
+if log.level == logging.NOTSET:
+    log.setLevel(logging.INFO)
+
+
+@contextmanager
+def progress(description: str, total: float) -> Iterator[Callable[[float], None]]:
+    """Yields a function to call with the amount done so far."""
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    hidden = not (console.is_terminal and log.isEnabledFor(logging.INFO))
+    started = monotonic()
+    with Progress(
+        *columns,
+        TimeRemainingColumn(),
+        TextColumn("left"),
+        console=console,
+        transient=True,
+        disable=hidden,
+        refresh_per_second=2,
+    ) as bar:
+        task = bar.add_task(description, total=total)
+        yield lambda done: bar.update(task, completed=done)
+    log.info("%s: %.0f s", description, monotonic() - started)

@@ -1,0 +1,88 @@
+"""How much accuracy a converted model loses, judged on more than a small validation set can show."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from edgekit.data.augment import as_images, as_pixels, random_views, resized
+from edgekit.runtime.arrays import Floats, Indices, Pixels
+from edgekit.runtime.statistics import interval95
+from edgekit.settings.recipe import AugmentSettings
+from edgekit.training.runs import Sample
+
+_VIEWS_WANTED, _MOST_VIEWS_EACH = 2000, 8
+_FEWEST_PHOTOS = 100
+_NO_LABEL = -1
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A candidate beside the float model. All figures are percent or points."""
+
+    val_top1: float
+    val_ci95: float
+    agreement: float
+    drop: float
+    drop_ci95: float
+    changed_photos: int
+
+    def within(self, max_drop: float) -> bool:
+        return self.drop <= max_drop or self.changed_photos <= 2
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Views of photos that neither calibration nor fine-tuning sees. The validation photos come first, as they are."""
+
+    views: Pixels
+    photo: Indices  # which photo each view shows
+    labels: Indices  # of each view; `_NO_LABEL` for training photos, whose labels prove nothing
+    val_count: int
+
+    def compare(self, probabilities: Floats, reference: Floats) -> Comparison:
+        chosen, expected = probabilities.argmax(1), reference.argmax(1)
+        # The float model is calibrated, so a changed answer costs, on average, the gap between the two
+        # probabilities. That is far steadier than counting the few labelled answers that flip.
+        gaps = reference.max(1) - reference[np.arange(len(chosen)), chosen]
+        drop, drop_ci95 = _mean_with_interval(gaps, self.photo)
+        known = self.labels != _NO_LABEL
+        lost = (expected == self.labels).astype(float) - (chosen == self.labels)
+        counted, counted_ci95 = _mean_with_interval(lost[known], self.photo[known])
+        if counted - counted_ci95 > drop:  # the labels show that the estimate is too kind
+            drop, drop_ci95 = counted, counted_ci95
+        correct = (chosen == self.labels)[: self.val_count]
+        return Comparison(
+            val_top1=round(100 * float(correct.mean()), 2),
+            val_ci95=round(interval95(float(correct.mean()), self.val_count), 2),
+            agreement=round(100 * float((chosen == expected).mean()), 2),
+            drop=round(drop, 2),
+            drop_ci95=round(drop_ci95, 2),
+            changed_photos=len(set(self.photo[chosen != expected].tolist())),
+        )
+
+
+def gather_evidence(sample: Sample, augment: AugmentSettings) -> tuple[Evidence, Pixels]:
+    """The evidence, and the training photos that are left for calibration."""
+    size, val_count = sample.val_pixels.shape[1], len(sample.val_labels)
+    borrowed = min(max(_FEWEST_PHOTOS - val_count, 0), len(sample.train_pixels) // 3)
+    left, lent = np.split(sample.train_pixels, [len(sample.train_pixels) - borrowed])
+    photos = np.concatenate([sample.val_pixels, at_size(lent, size)])
+    labels = np.concatenate([sample.val_labels, np.full(borrowed, _NO_LABEL)])
+    rounds = min(math.ceil(_VIEWS_WANTED / len(photos)), _MOST_VIEWS_EACH)
+    torch.manual_seed(0)
+    views = [photos, *(as_pixels(random_views(as_images(photos), size, augment).images) for _ in range(rounds - 1))]
+    return Evidence(
+        np.concatenate(views), np.tile(np.arange(len(photos)), rounds), np.tile(labels, rounds), val_count
+    ), left
+
+
+def at_size(pixels: Pixels, size: int) -> Pixels:
+    return as_pixels(resized(as_images(pixels), size)) if len(pixels) else np.empty((0, size, size, 3), np.uint8)
+
+
+def _mean_with_interval(values: Floats, photo: Indices) -> tuple[float, float]:
+    """In points. Views of one photo are not independent, so photos are what counts."""
+    per_photo = 100 * np.bincount(photo, values) / np.bincount(photo)
+    return float(per_photo.mean()), float(1.96 * per_photo.std() / math.sqrt(max(len(per_photo) - 1, 1)))

@@ -1,0 +1,56 @@
+"""The ways to INT8, cheapest first. Each rung is built only if the one before it was not accurate enough."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from edgekit.progress import log
+from edgekit.quantize.finetuning import fine_tuned
+from edgekit.quantize.graph import Graph
+from edgekit.quantize.int8 import Int8Model
+from edgekit.quantize.sensitivity import measure_sensitivity, spare_sensitive
+from edgekit.runtime.arrays import Pixels
+from edgekit.settings.profile import Profile
+from edgekit.settings.recipe import AugmentSettings
+
+# Takes a rung's name and model, and says whether to stop climbing.
+Judge = Callable[[str, Int8Model], bool]
+
+# What each mixed rung leaves of the error of the one before. The rungs do not depend on the limit, so
+# the --max-drop that a refusal names is sure to be accepted.
+_ERROR_SHARES = (0.4, 0.4)
+
+
+@dataclass(frozen=True)
+class Material:
+    calibration: Pixels  # at the model's size
+    tuning: Pixels  # of any size
+    augment: AugmentSettings
+
+
+def climb(graph: Graph, profile: Profile, rounds_outputs: bool, material: Material, judge: Judge) -> dict[str, float]:
+    """Returns each tensor's sensitivity, if the climb got as far as measuring it."""
+    pixels = material.calibration
+    log.info("Calibrating on %d photos", len(pixels))
+    uncorrected = Int8Model.calibrated(graph, profile, rounds_outputs, pixels)
+    model = uncorrected.bias_corrected(pixels)
+    if judge("post-training", model):
+        return {}
+
+    sensitivity = measure_sensitivity(uncorrected, pixels)
+    for error_share in _ERROR_SHARES:
+        spared = spare_sensitive(uncorrected, sensitivity, error_share)
+        if spared.kept_float == uncorrected.kept_float:
+            break
+        uncorrected, model = spared, spared.bias_corrected(pixels)
+        if judge(_with_float_layers("post-training", model), model):
+            return sensitivity
+
+    model = fine_tuned(model, graph, material.tuning, pixels.shape[1], material.augment)
+    judge(_with_float_layers("fine-tuned", model), model)
+    return sensitivity
+
+
+def _with_float_layers(method: str, model: Int8Model) -> str:
+    layers = model.graph.layers
+    kept = sum(layer.name in model.kept_float for layer in layers)
+    return f"{method}, {kept} of {len(layers)} layers in float" if kept else method

@@ -1,0 +1,23 @@
+"""Names for the arrays that cross module borders."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Pixels = NDArray[np.uint8]
+    Floats = NDArray[np.floating[Any]]
+    Indices = NDArray[np.int64]
+else:  # The NumPy of JetPack 5 has no `numpy.typing`.
+    Pixels = Floats = Indices = np.ndarray
+
+
+class Outputs(NamedTuple):
+    """What an exported classifier returns; the field names are the graph's output names."""
+
+    probabilities: Floats  # [photos, classes]
+    embedding: Floats  # [photos, features]

@@ -1,0 +1,56 @@
+"""The versioned JSON file at the heart of a run or a bundle."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Iterator, Mapping
+
+from .errors import EdgekitError, first_line
+
+
+def write_json(path: Path, document: Any) -> None:
+    path.write_text(json.dumps(document, indent=1, ensure_ascii=True, allow_nan=False) + "\n", "utf-8")
+
+
+@contextmanager
+def reading(path: Path, kind: str, newest_format: int) -> Iterator[dict[str, Any]]:
+    """Yields the document; whatever proves missing or malformed in the block is reported as damage."""
+    if not path.is_file():
+        problem = f"it has no {path.name}" if path.parent.exists() else "there is no such folder"
+        raise EdgekitError(f"{path.parent} is not a {kind}: {problem}.")
+    try:
+        document = json.loads(path.read_bytes())
+        if document["format"] > newest_format:
+            raise EdgekitError(
+                f"{path} has format {document['format']}, and this edgekit reads up to {newest_format}. "
+                "Upgrade edgekit."
+            )
+        yield document
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        problem = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
+        raise EdgekitError(f"{path} is damaged ({problem}). Copy the {kind} again.") from error
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        for block in iter(lambda: file.read(1 << 20), b""):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def hash_files(folder: Path) -> dict[str, str]:
+    return {p.relative_to(folder).as_posix(): sha256(p) for p in sorted(folder.rglob("*")) if p.is_file()}
+
+
+def checked_file(folder: Path, name: str, hashes: Mapping[str, str]) -> Path:
+    """The path of a listed file, once it is known to lie in the folder and to be unchanged."""
+    if name not in hashes or Path(name).anchor or ".." in Path(name).parts:
+        raise EdgekitError(f"{folder} is damaged: it refers to '{name}', which is not one of its files.")
+    path = folder / name
+    if not path.is_file() or sha256(path) != hashes[name]:
+        raise EdgekitError(f"{path} is missing, or has changed since edgekit wrote it. Copy {folder} again.")
+    return path

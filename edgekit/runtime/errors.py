@@ -1,0 +1,36 @@
+"""The one kind of error that is the user's to fix."""
+
+from __future__ import annotations
+
+from difflib import get_close_matches
+from typing import Iterable, Mapping, TypeVar
+
+T = TypeVar("T")
+
+
+class EdgekitError(Exception):
+    """A mistake in the input or the set-up. The message names the cause and the remedy."""
+
+
+class PhotoError(EdgekitError):
+    """One photo cannot be read; the others may be fine."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that points from a mistyped word to what exists."""
+    known = sorted(choices)
+    close = get_close_matches(word.lower(), known, n=1)
+    if close:
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {', '.join(known)}." if len(known) <= 20 else ""
+
+
+def look_up(kind: str, name: str, table: Mapping[str, T]) -> T:
+    """An entry of a name table, in any letter case."""
+    if name.lower() not in table:
+        raise EdgekitError(f"There is no {kind} '{name}'. {suggestion(name, table)}")
+    return table[name.lower()]
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

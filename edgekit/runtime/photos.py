@@ -1,0 +1,141 @@
+"""From a photo to the pixels that a model takes. Training and prediction share this one definition."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Iterable, Iterator, Union
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from .arrays import Pixels
+from .errors import EdgekitError, PhotoError, first_line
+
+Photo = Union[str, Path, Image.Image, Pixels]
+
+FITS = ("crop", "pad")
+PAD_COLOUR = (128, 128, 128)
+MAX_PIXELS = 300_000_000
+# Pillow refuses at twice this setting, and its default would refuse a 200-megapixel phone photo.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+_BILINEAR = getattr(Image, "Resampling", Image).BILINEAR  # JetPack 5 has a Pillow without the enum
+_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """All that happens outside the graph, after decoding and turning the photo upright."""
+
+    size: int
+    fit: str = "crop"  # the largest centre square, or "pad": the whole photo on a grey square
+
+    def __post_init__(self) -> None:
+        if self.fit not in FITS or not isinstance(self.size, int) or self.size < 1:
+            raise ValueError(f"unusable preprocessing: size {self.size!r}, fit {self.fit!r}")
+
+
+def prepare(photo: Photo, preprocessing: Preprocessing, channel_order: str = "rgb") -> Pixels:
+    """uint8 RGB [size, size, 3]. `channel_order` describes arrays; files and images know their own."""
+    size = preprocessing.size
+    if isinstance(photo, np.ndarray):
+        pixels = _rgb_array(photo, channel_order)
+        if pixels.shape[:2] == (size, size):
+            return pixels
+        return _square(Image.fromarray(pixels), preprocessing)
+    try:
+        if isinstance(photo, Image.Image):
+            return _square(_upright_rgb(photo), preprocessing)
+        _enable_heic()
+        with Image.open(photo) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            image.draft("RGB", (size, size))  # JPEG decodes up to 8 times smaller, and that much faster
+            return _square(_upright_rgb(image), preprocessing)
+    except Image.DecompressionBombError:
+        raise PhotoError(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels") from None
+    except UnidentifiedImageError:
+        raise PhotoError("empty, damaged or not a photo") from None
+    except _DECODING_ERRORS as error:
+        raise PhotoError(getattr(error, "strerror", None) or first_line(error)) from error
+
+
+def prepare_many(
+    photos: Iterable[Photo], preprocessing: Preprocessing, channel_order: str = "rgb", threads: int = 0
+) -> Iterator[Pixels | PhotoError]:
+    """`prepare` on all cores, in order, and only a little ahead of the reader."""
+
+    def attempt(photo: Photo) -> Pixels | PhotoError:
+        try:
+            return prepare(photo, preprocessing, channel_order)
+        except PhotoError as error:
+            return error
+
+    # A camera may refill its buffer before the frame has been used.
+    photos = (photo.copy() if isinstance(photo, np.ndarray) else photo for photo in photos)
+    threads = threads or usable_cores()
+    if threads == 1:
+        yield from map(attempt, photos)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[Pixels | PhotoError]] = deque()
+        for photo in photos:
+            pending.append(pool.submit(attempt, photo))
+            if len(pending) > 8 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@lru_cache(maxsize=None)
+def _enable_heic() -> None:
+    with suppress(ImportError):
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+
+
+def _rgb_array(array: Pixels, channel_order: str) -> Pixels:
+    if channel_order not in ("rgb", "bgr"):
+        raise EdgekitError(f"channel_order is 'rgb' or 'bgr', not {channel_order!r}.")
+    if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or not array.size:
+        raise PhotoError(f"an array must be uint8 [height, width, 3], not {array.dtype} {list(array.shape)}")
+    return np.ascontiguousarray(array[..., ::-1] if channel_order == "bgr" else array)
+
+
+def _upright_rgb(image: Image.Image) -> Image.Image:
+    if image.getexif().get(0x0112, 1) != 1:  # the EXIF orientation; asking first saves a copy
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I") or image.mode == "F":
+        image = _eight_bit(image)
+    if "A" in image.mode or "transparency" in image.info:
+        # What lies under transparent pixels is arbitrary; viewers show white.
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Scales deep grey images, which Pillow's own conversion would clip to white."""
+    values = np.asarray(image, np.float32)
+    white = 1 if image.mode == "F" else 65535
+    if not (values.min() >= 0 and values.max() <= white):
+        raise ValueError(f"its values lie outside 0 to {white}; save it with 8 or 16 bits a channel")
+    return Image.fromarray((values * (255 / white)).round().astype(np.uint8))
+
+
+def _square(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
+    shape = (preprocessing.size, preprocessing.size)
+    if preprocessing.fit == "pad":
+        return np.asarray(ImageOps.pad(image, shape, _BILINEAR, PAD_COLOUR))
+    return np.asarray(ImageOps.fit(image, shape, _BILINEAR))

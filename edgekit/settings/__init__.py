@@ -1,0 +1,1 @@
+"""Recipes and calibration profiles: strict YAML, checked before any work starts."""

@@ -1,0 +1,79 @@
+"""Where training runs, and in what precision."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from edgekit.models.freezing import is_depthwise
+from edgekit.runtime.errors import EdgekitError
+from edgekit.runtime.hardware import has_native_bf16
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+@dataclass(frozen=True)
+class Compute:
+    device: torch.device
+    dtype: torch.dtype = torch.float32
+
+    def autocast(self) -> torch.autocast:
+        mixed = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if mixed else None, enabled=mixed)
+
+
+def pick_device(name: str) -> torch.device:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        return torch.device(next(device for device, present in available.items() if present))
+    if not available[name]:
+        raise EdgekitError(f"train.device is '{name}', but torch finds no such device. Run `edgekit doctor`.")
+    return torch.device(name)
+
+
+def pick_compute(device: torch.device, precision: str, model: nn.Module) -> Compute:
+    """Mixed precision where it is faster. By rule and not by timing, so that a run can be repeated."""
+    if precision == "auto" and device.type == "cuda":
+        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    elif precision == "auto":
+        # Depthwise networks wait on memory, and lose more to casts than bf16 wins.
+        gains = device.type == "cpu" and has_native_bf16() and not any(map(is_depthwise, model.modules()))
+        precision = "bf16" if gains else "fp32"
+    return Compute(device, _DTYPES[precision])
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from handing each large tensor back to the kernel, only to fault it in again next step."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(setting, 1 << 30)
+
+
+@contextmanager
+def fast_pointwise(model: nn.Module, device: torch.device) -> Iterator[None]:
+    """Runs 1x1 convolutions as matrix products, whose gradients are faster on CPUs without AVX-512."""
+    applies = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
+    layers = [
+        layer
+        for layer in model.modules()
+        if applies
+        and type(layer) is nn.Conv2d
+        and (layer.kernel_size, layer.stride, layer.padding, layer.groups) == ((1, 1), (1, 1), (0, 0), 1)
+    ]
+    for layer in layers:
+        vars(layer)["forward"] = partial(_pointwise, layer)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del vars(layer)["forward"]
+
+
+def _pointwise(layer: nn.Conv2d, maps: Tensor) -> Tensor:
+    return nn.functional.linear(maps.permute(0, 2, 3, 1), layer.weight.flatten(1), layer.bias).permute(0, 3, 1, 2)

@@ -1,0 +1,62 @@
+"""Running a torch module over many photos, on the fastest engine at hand."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from edgekit.progress import log
+from edgekit.runtime.arrays import Indices
+from edgekit.runtime.errors import first_line
+from edgekit.runtime.hardware import has_native_bf16
+from edgekit.training.compute import Compute
+
+# Rows in, a batch of inputs out.
+Loader = Callable[[Indices], Tensor]
+Forward = Callable[[Tensor], Tensor | Sequence[Tensor]]
+
+_CONVERSION_PAYS_FROM = 500  # photos
+
+
+def batches(forward: Forward, load: Loader, rows: Indices, compute: Compute) -> Iterator[list[Tensor]]:
+    """Each batch's outputs, as floats on the CPU."""
+    size = 16 if compute.device.type == "cpu" else 128
+    for start in range(0, len(rows), size):
+        with torch.no_grad(), compute.autocast():
+            outputs = forward(load(rows[start : start + size]))
+        # Copies, since a slice would keep the whole of a large output alive.
+        yield [
+            output.to("cpu", torch.float32, copy=True)
+            for output in ([outputs] if isinstance(outputs, Tensor) else outputs)
+        ]
+
+
+def apply(forward: Forward, load: Loader, rows: Indices, compute: Compute) -> Tensor:
+    """The first output for all rows."""
+    return torch.cat([outputs[0] for outputs in batches(forward, load, rows, compute)])
+
+
+def fastest(module: nn.Module, example: Tensor, photos: int) -> Forward:
+    """The module itself or, where that is faster, its OpenVINO conversion.
+
+    OpenVINO wins where the CPU has AVX-512 or bf16. With AVX2 alone, torch is as fast.
+    """
+    wide_cpu = has_native_bf16() or torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if example.device.type != "cpu" or not wide_cpu or photos < _CONVERSION_PAYS_FROM:
+        return module
+    try:
+        return on_openvino(module, example)
+    except Exception as error:  # not every timm model converts
+        log.info("The teacher stays in torch, as OpenVINO cannot take it: %s", first_line(error))
+        return module
+
+
+def on_openvino(module: nn.Module, example: Tensor) -> Forward:
+    import openvino
+
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        graph = openvino.convert_model(module, example_input=example, input=[[-1, *example.shape[1:]]])
+    compiled = openvino.Core().compile_model(graph, "CPU")
+    return lambda inputs: [torch.from_numpy(out) for out in compiled(np.ascontiguousarray(inputs.numpy())).to_tuple()]

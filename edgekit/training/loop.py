@@ -1,0 +1,99 @@
+"""The one training loop. A method supplies named losses; everything else is here."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from time import monotonic
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from edgekit.models.freezing import start_training
+from edgekit.progress import progress
+from edgekit.runtime.arrays import Indices
+from edgekit.runtime.errors import EdgekitError
+from edgekit.training.compute import Compute
+
+# Takes a batch's rows and the share of training that is done.
+BatchLosses = Callable[[Indices, float], dict[str, Tensor]]
+
+_WARM_UP = 0.05
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Training lasts `epochs` or, if there is a `deadline` (on the monotonic clock), until then."""
+
+    epochs: int
+    batch_size: int
+    seed: int
+    deadline: float | None = None
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int = 0
+    done: float = 0.0  # the share of training behind us
+    losses: dict[str, float] | None = None
+
+
+def adamw(groups: Iterable[tuple[Iterable[Tensor], float]], weight_decay: float) -> torch.optim.AdamW:
+    """A fused optimizer over (parameters, peak learning rate) pairs, without the frozen parameters."""
+    trainable = [{"params": [p for p in group if p.requires_grad], "lr": lr, "peak_lr": lr} for group, lr in groups]
+    return torch.optim.AdamW(trainable, weight_decay=weight_decay, fused=True)
+
+
+def train(
+    description: str,
+    model: nn.Module,
+    batch_losses: BatchLosses,
+    rows: Indices,
+    optimizer: torch.optim.Optimizer,
+    schedule: Schedule,
+    compute: Compute,
+    after: Epoch | None = None,
+) -> Iterator[Epoch]:
+    """Trains, yielding after each epoch with the model in evaluation mode. Resumes from `after`."""
+    first = epoch = after or Epoch()
+    batch_size = min(schedule.batch_size, len(rows))
+    steps = len(rows) // batch_size  # a short last batch would upset batch norm
+    scaler = torch.amp.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
+    started = monotonic()
+
+    def share_done(step: int) -> float:
+        if schedule.deadline is None:
+            return (epoch.number * steps + step) / (schedule.epochs * steps)
+        return first.done + (1 - first.done) * (monotonic() - started) / max(schedule.deadline - started, 1e-9)
+
+    with progress(description, 1.0) as show:
+        while epoch.done < 1:
+            # Seeded by epoch, so that a resumed run draws what an unbroken one would.
+            random = np.random.default_rng([schedule.seed, epoch.number])
+            torch.manual_seed(int(random.integers(2**62)))
+            start_training(model)
+            sums: dict[str, Tensor] = {}
+            step, done = 0, epoch.done
+            for batch in random.permutation(rows)[: steps * batch_size].reshape(steps, batch_size):
+                for group in optimizer.param_groups:
+                    group["lr"] = group["peak_lr"] * min(done / _WARM_UP + 0.02, (1 - done) / (1 - _WARM_UP), 1)
+                with compute.autocast():
+                    losses = batch_losses(batch, done)
+                optimizer.zero_grad()
+                scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+                scaler.step(optimizer)
+                scaler.update()
+                # Summed on the device: reading a value each step would stall a GPU.
+                sums = {name: loss.detach() + sums.get(name, 0) for name, loss in losses.items()}
+                step += 1
+                done = min(share_done(step), 1.0)
+                show(done)
+                if done == 1:
+                    break
+            model.eval()
+            epoch = Epoch(epoch.number + 1, done, {name: float(total) / step for name, total in sums.items()})
+            if not all(total.isfinite() for total in sums.values()):
+                raise EdgekitError(
+                    f"{description}: the loss is not finite in epoch {epoch.number}. "
+                    "Lower the recipe's learning rates, or use --set train.precision=fp32."
+                )
+            yield epoch

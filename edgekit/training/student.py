@@ -1,0 +1,150 @@
+"""Training the student."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from time import monotonic
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from edgekit.data.augment import as_images, random_views, resized
+from edgekit.data.dataset import TrainingData
+from edgekit.data.splits import balanced_order
+from edgekit.methods.distillation import Distillation
+from edgekit.models.backbones import RANDOM
+from edgekit.models.classifier import Classifier
+from edgekit.models.freezing import freeze_depthwise, freeze_until_stride
+from edgekit.progress import log
+from edgekit.runtime.arrays import Indices
+from edgekit.settings.recipe import Recipe
+from edgekit.training.checkpoints import Checkpoint
+from edgekit.training.compute import fast_pointwise, pick_compute
+from edgekit.training.inference import batches
+from edgekit.training.loop import Epoch, Schedule, adamw, train
+from edgekit.training.metrics import clearly_better, top1, validation_logits
+from edgekit.training.teaching import Lessons
+
+_VIEWS_WANTED, _FEWEST_EPOCHS, _MOST_EPOCHS = 38_000, 10, 80
+_FULL_SIZE_FROM = 0.7  # the share of training after which views have the final size
+_PHOTOS_FOR_HEADS = 4000
+_CLOSING_SECONDS = 1.0  # writing the run, and leaving Python
+
+
+@dataclass
+class History:
+    epochs: list[dict[str, Any]] = field(default_factory=list)
+    teacher_dismissed_after: int | None = None  # an epoch's number; 0 is before training
+
+
+def epoch_count(recipe: Recipe, photos: int) -> int:
+    if recipe.train.epochs != "auto":
+        return recipe.train.epochs
+    return min(max(round(_VIEWS_WANTED / photos), _FEWEST_EPOCHS), _MOST_EPOCHS)
+
+
+def view_size(final: int, start_share: float, done: float) -> int:
+    """Grows in steps of 32 px, a backbone's stride, and spends the end of training at the final size."""
+    steps = min(round(final * (1 - start_share) / 32), max(final - 64, 0) // 32)
+    return final - 32 * max(math.ceil(steps * (1 - done / _FULL_SIZE_FROM)), 0)
+
+
+class StudentTraining:
+    def __init__(
+        self, student: Classifier, data: TrainingData, lessons: Lessons | None, recipe: Recipe, device: torch.device
+    ) -> None:
+        self._data, self._lessons, self._recipe, self._device = data, lessons, recipe, device
+        self._labels = torch.from_numpy(data.labels)
+        self._history = History()
+        torch.manual_seed(recipe.seed)
+        example = lessons.scores(data.train[:1], device) if lessons else None
+        self._method = Distillation(student, recipe.losses, example).to(device).eval()
+        self._student = student
+        self._compute = pick_compute(device, recipe.train.precision, student)
+        is_live = device.type == "cuda" if recipe.teacher.live == "auto" else recipe.teacher.live
+        self._live_teacher = lessons.live_teacher(data.classes).to(device) if lessons and is_live else None
+        freeze = recipe.student.freeze
+        if (device.type == "cpu" and student.source.weights != RANDOM) if freeze == "auto" else freeze:
+            freeze_until_stride(student.backbone, student.size, 4)
+            freeze_depthwise(student.backbone)
+
+    def run(self, checkpoint: Checkpoint, deadline: float | None) -> History:
+        """Trains the student in place. With a deadline, it returns in time for the run to be written."""
+        method, settings = self._method, self._recipe.train
+        heads = [value for name, value in method.named_parameters() if not name.startswith("student.backbone.")]
+        optimizer = adamw(
+            [(self._student.backbone.parameters(), settings.lr), (heads, settings.head_lr)], settings.weight_decay
+        )
+        resumed = None
+        if notes := checkpoint.notes():
+            checkpoint.restore(method, optimizer)
+            self._history = History(**notes)
+            resumed = Epoch(*(self._history.epochs[-1][key] for key in ("number", "done")))
+            log.info("Resuming after epoch %d", resumed.number)
+        else:
+            self._fit_heads(deadline)
+        started = monotonic()
+        self._validate(resumed or Epoch())
+        if deadline is not None:
+            # The last epoch validates, and so does writing the run.
+            deadline -= 2 * (monotonic() - started) + _CLOSING_SECONDS
+        rows = self._data.train
+        schedule = Schedule(epoch_count(self._recipe, len(rows)), settings.batch_size, self._recipe.seed, deadline)
+        with fast_pointwise(method, self._device):
+            for epoch in train("Student", method, self._losses, rows, optimizer, schedule, self._compute, resumed):
+                accuracy = self._validate(epoch)
+                self._history.epochs.append({**asdict(epoch), "val_top1": accuracy})
+                log.info("Epoch %d (%.0f%% done): validation %.1f%%", epoch.number, 100 * epoch.done, accuracy)
+                checkpoint.save(method, optimizer, asdict(self._history))
+        return self._history
+
+    def _fit_heads(self, deadline: float | None) -> None:
+        data, size = self._data, self._view_size(_FULL_SIZE_FROM / 2)
+        rows = data.train[balanced_order(data.labels[data.train], self._recipe.seed)]
+        rows = rows[: max(_PHOTOS_FOR_HEADS, 4 * len(data.classes))]
+        parts: list[Tensor] = []
+        stop = math.inf if deadline is None else monotonic() + (deadline - monotonic()) / 5
+        for (features,) in batches(
+            self._student.features,
+            lambda batch: resized(as_images(data.pixels[batch], self._device), size),
+            rows,
+            self._compute,
+        ):
+            parts.append(features)
+            if monotonic() > stop and sum(map(len, parts)) >= 2 * len(data.classes):
+                break
+        features = torch.cat(parts)
+        rows = rows[: len(features)]
+        self._method.fit_heads(features, self._labels[rows], self._lessons.features[rows] if self._lessons else None)
+
+    def _view_size(self, done: float) -> int:
+        start_share = 1 if self._student.source.config.fixed_input_size else self._recipe.train.start_size
+        return view_size(self._student.size, start_share, done)
+
+    def _losses(self, rows: Indices, done: float) -> dict[str, Tensor]:
+        images = as_images(self._data.pixels[rows], self._device)
+        size, teacher = self._view_size(done), None
+        if self._lessons and self._history.teacher_dismissed_after is None and self._live_teacher:
+            # One view for both, drawn large enough for the teacher.
+            images = random_views(images, max(size, self._live_teacher.size), self._recipe.augment).images
+            with torch.no_grad():
+                teacher = self._live_teacher(images)
+            images = resized(images, size, antialias=bool(torch.rand(()) < 0.5))
+            windows = torch.eye(2, 3, device=self._device).expand(len(rows), 2, 3)
+        else:
+            images, windows = random_views(images, size, self._recipe.augment)
+            if self._lessons and self._history.teacher_dismissed_after is None:
+                teacher = self._lessons.scores(rows, self._device)
+        losses: dict[str, Tensor] = self._method(images, self._labels[rows].to(self._device), teacher, windows)
+        return losses
+
+    def _validate(self, epoch: Epoch) -> float:
+        """Validation accuracy. A teacher that the student has overtaken is dismissed, or it would drag it back."""
+        labels = self._labels[self._data.val]
+        logits = validation_logits(self._student, self._data, self._compute)
+        if self._lessons and self._history.teacher_dismissed_after is None and epoch.done < 1:
+            teacher_correct = self._lessons.logits[self._data.val].argmax(1) == labels
+            if clearly_better(logits.argmax(1) == labels, teacher_correct):
+                self._history.teacher_dismissed_after = epoch.number
+                log.info("The student is already better than its teacher, and goes on with the labels alone")
+        return top1(logits, labels)

@@ -1,0 +1,114 @@
+"""Which teacher to use, and how much of it fits into a time budget."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from time import monotonic
+
+import timm
+import torch
+
+from edgekit.data.cache import fingerprint
+from edgekit.models.backbones import PRETRAINED, RANDOM, Source, find_source
+from edgekit.models.classifier import Classifier
+from edgekit.models.teacher import TOKEN_SHARE, Teacher
+from edgekit.runtime.documents import sha256
+from edgekit.settings.recipe import Recipe
+from edgekit.training.compute import Compute
+from edgekit.training.runs import Run
+
+
+@dataclass(frozen=True)
+class TeacherPlan:
+    origin: Source | Run
+    size: int
+    tune_epochs: int
+    tune_lr: float
+    seed: int
+
+    @property
+    def name(self) -> str:
+        return self.origin.name if isinstance(self.origin, Source) else f"{self.origin.architecture} (a run)"
+
+    @property
+    def weights_key(self) -> str:
+        if isinstance(self.origin, Run):
+            return self.origin.id
+        weights = self.origin.weights
+        identity = {PRETRAINED: timm.__version__, RANDOM: str(self.seed)}.get(weights) or sha256(Path(weights))
+        return fingerprint(self.origin.name, identity, self.size)
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.weights_key, self.tune_epochs, self.tune_lr, self.seed)
+
+    def knows(self, classes: list[str]) -> bool:
+        """An earlier run that has all these classes teaches as it is."""
+        return isinstance(self.origin, Run) and set(classes) <= set(self.origin.classes)
+
+    def build(self, classes: list[str]) -> Teacher:
+        torch.manual_seed(self.seed)
+        if isinstance(self.origin, Source):
+            return Teacher(Classifier(self.origin, self.size, len(classes)))
+        classifier = self.origin.classifier()
+        trained, classifier.head = classifier.head, torch.nn.Linear(classifier.head.in_features, len(classes))
+        if self.knows(classes):
+            rows = [self.origin.classes.index(name) for name in classes]
+            classifier.head.load_state_dict({name: value[rows] for name, value in trained.state_dict().items()})
+        return Teacher(classifier)
+
+    def cheaper(self) -> Iterator["TeacherPlan"]:
+        """This plan, then ever cheaper ones."""
+        yield self
+        if isinstance(self.origin, Run):
+            yield replace(self, tune_epochs=0)
+            return
+        for scale, tune_epochs in ((0.8, self.tune_epochs), (0.8, 0), (0.6, 0)):
+            yield replace(self, size=_usable_size(self.origin, self.size * scale), tune_epochs=tune_epochs)
+
+    def passes(self, teacher: Teacher) -> float:
+        """The work on one photo, in forward passes of the whole model."""
+        if not self.tune_epochs:
+            return 1
+        # The tail is a third of the model, and a training step costs three forward passes of what it trains.
+        return 1 + TOKEN_SHARE * (1 / 3 + self.tune_epochs) if teacher.trunk else 2 + 2 * self.tune_epochs
+
+
+def plan_teacher(recipe: Recipe, device: torch.device) -> TeacherPlan | None:
+    settings, losses = recipe.teacher, recipe.losses
+    if settings.model is None or not losses.needs_teacher:
+        return None
+    if Path(settings.model).is_dir():
+        run = Run(settings.model)
+        return TeacherPlan(run, run.preprocessing.size, settings.tune_epochs, settings.tune_lr, recipe.seed)
+    source = find_source("teacher", settings.model, settings.weights)
+    if settings.size != "auto":
+        size = settings.size
+    elif device.type == "cpu" and _patch_size(source):
+        # A ViT keeps most of its accuracy on few patches, and on a CPU its pass is half the job.
+        size = _usable_size(source, max(recipe.student.size, 160) * 7 / 8)
+    else:
+        size = _usable_size(source, min(source.config.input_size[-1], max(224, recipe.student.size)))
+    return TeacherPlan(source, size, settings.tune_epochs, settings.tune_lr, recipe.seed)
+
+
+def seconds_per_photo(teacher: Teacher, compute: Compute) -> float:
+    images = torch.zeros(4 if compute.device.type == "cpu" else 64, 3, teacher.size, teacher.size, dtype=torch.uint8)
+    times = []
+    for _ in range(3):
+        started = monotonic()
+        with torch.no_grad(), compute.autocast():
+            teacher(images.to(compute.device)).logits.cpu()
+        times.append(monotonic() - started)
+    return min(times) / len(images)
+
+
+def _patch_size(source: Source) -> int | None:
+    found = re.search(r"patch(\d+)", source.name)
+    return int(found.group(1)) if found and int(found.group(1)) >= 8 else None
+
+
+def _usable_size(source: Source, wanted: float) -> int:
+    step = _patch_size(source) or 32
+    return max(round(wanted / step), 2) * step

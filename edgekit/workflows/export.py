@@ -1,0 +1,146 @@
+"""`edgekit export`: a run in, a measured bundle out."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+from time import monotonic
+
+import numpy as np
+import onnx
+import torch
+
+from edgekit.data.dataset import report_unreadable
+from edgekit.data.outputs import claimed, staged, unused_name
+from edgekit.progress import log
+from edgekit.quantize.evidence import at_size, gather_evidence
+from edgekit.quantize.graph import Graph
+from edgekit.quantize.ladder import Material
+from edgekit.quantize.verdict import Candidate, Trial, Written
+from edgekit.runtime.arrays import Pixels
+from edgekit.runtime.bundle import MANIFEST, Bundle
+from edgekit.runtime.errors import EdgekitError, PhotoError, look_up
+from edgekit.runtime.files import expand_photos
+from edgekit.runtime.photos import Preprocessing, prepare_many
+from edgekit.runtime.runners import open_runner
+from edgekit.runtime.verification import relative_error, verify_bundle
+from edgekit.settings.profile import Precision, Profile, load_profile
+from edgekit.settings.recipe import AugmentSettings
+from edgekit.targets import TARGETS, Target
+from edgekit.targets.bundling import write_bundle
+from edgekit.targets.tracing import trace
+from edgekit.training.compute import keep_freed_memory
+from edgekit.training.runs import Run, TorchRunner, newest_run
+
+BUNDLES_FOLDER = Path("bundles")
+_PRECISIONS: dict[str, Precision | None] = {"auto": None, "fp32": "fp32", "fp16": "fp16", "int8": "int8"}
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    bundle: Path
+    target: str
+    profile: str
+    precision: str
+    val_top1: float  # percent, from the written file
+    val_count: int
+    size_mb: float
+    candidates: list[Candidate]
+    seconds: float
+
+
+def export(
+    run: str | Path | None = None,
+    *,
+    target: str,
+    out: str | Path | None = None,
+    profile: str | Path | None = None,
+    precision: str = "auto",
+    max_drop: float = 0.5,
+    calibration: str | Path | None = None,
+    force: bool = False,
+) -> ExportResult:
+    """Converts a run's student for `target`, and ships the best precision that loses at most `max_drop` points.
+
+    `run` defaults to the newest under ./runs. `calibration` is a folder of unlabelled photos from the field.
+    """
+    started = monotonic()
+    chosen_target, forced = look_up("target", target, TARGETS), look_up("precision", precision, _PRECISIONS)
+    chosen_profile = load_profile(profile or chosen_target.default_profile)
+    chosen_target.check_profile(chosen_profile)
+    if not 0 <= max_drop <= 100:
+        raise EdgekitError(f"--max-drop is in points of accuracy, from 0 to 100, and cannot be {max_drop}.")
+    source = Path(run) if run is not None else newest_run()
+    name = f"{source.resolve().name}-{chosen_target.name}"
+    folder = Path(out) if out is not None else BUNDLES_FOLDER / name if force else unused_name(BUNDLES_FOLDER / name)
+    keep_freed_memory()
+    with claimed(folder, force), TemporaryDirectory() as scratch:
+        opened = Run(source)
+        log.info("Exporting %s", source)
+        trial = _prepare_trial(opened, chosen_target, chosen_profile, calibration, max_drop, Path(scratch))
+        verdict = trial.decide(forced)
+        with staged(folder, MANIFEST) as staging:
+            write_bundle(staging, opened, chosen_target, chosen_profile, verdict, trial.evidence.val_count, max_drop)
+            if not verify_bundle(Bundle(staging)).passed:
+                raise EdgekitError("The exported model does not repeat its own answers, so no bundle was written.")
+    chosen = verdict.chosen
+    return ExportResult(
+        bundle=folder,
+        target=chosen_target.name,
+        profile=chosen_profile.name,
+        precision=chosen.precision,
+        val_top1=chosen.accuracy.val_top1,
+        val_count=trial.evidence.val_count,
+        size_mb=chosen.size_mb,
+        candidates=verdict.candidates,
+        seconds=round(monotonic() - started, 1),
+    )
+
+
+def _prepare_trial(
+    run: Run, target: Target, profile: Profile, calibration: str | Path | None, max_drop: float, scratch: Path
+) -> Trial:
+    def write(model: onnx.ModelProto, precision: Precision) -> Written:
+        files = target.write(model, precision, Path(mkdtemp(dir=scratch)))
+        weight_bits = profile.weight_bits if precision == "int8" else None
+        return Written(files, partial(open_runner, target.name, files[0], weight_bits))
+
+    augment = AugmentSettings(min_crop=0.7, flip=run.flip, colour=0.1)
+    evidence, own_photos = gather_evidence(run.sample(), augment)
+    if calibration is None:
+        material = Material(at_size(own_photos[: profile.samples], run.preprocessing.size), own_photos, augment)
+    else:
+        field_photos = _field_photos(Path(calibration), run.preprocessing, profile.samples)
+        material = Material(
+            field_photos, np.concatenate([field_photos, at_size(own_photos, run.preprocessing.size)]), augment
+        )
+
+    model = run.deployed()
+    graph = Graph(trace(model, run.classes, profile.opset))
+    # Three photos, where tracing saw two: a frozen batch size shows here.
+    some = evidence.views[:3]
+    actual = write(graph.to_onnx(), "fp32").open_runner(0).run(some)
+    expected = TorchRunner(model, torch.device("cpu")).run(some)
+    if not all(relative_error(*pair) < 1e-2 for pair in zip(actual, expected, strict=True)):
+        raise EdgekitError(
+            f"{run.architecture} gives other answers in {target.name} than in torch. Choose another student."
+        )
+    return Trial(graph, profile, target.rounds_outputs, write, evidence, material, max_drop)
+
+
+def _field_photos(folder: Path, preprocessing: Preprocessing, count: int) -> Pixels:
+    if not folder.is_dir():
+        raise EdgekitError(f"There is no folder {folder}. Give --calibration a folder of photos.")
+    paths = np.random.default_rng(0).permutation(expand_photos([folder])).tolist()
+    readable, unreadable = [], {}
+    for path, pixels in zip(paths, prepare_many(paths, preprocessing), strict=True):
+        if isinstance(pixels, PhotoError):
+            unreadable[path] = str(pixels)
+        else:
+            readable.append(pixels)
+        if len(readable) == count:
+            break
+    report_unreadable(unreadable)
+    if not readable:
+        raise EdgekitError(f"No photo in {folder} can be read. Give --calibration another folder.")
+    return np.stack(readable)

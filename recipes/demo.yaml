@@ -1,0 +1,11 @@
+description: Tiny images whose left and right differ, such as the demo's digits. About a minute.
+teacher:
+  size: 56
+  tune_epochs: 1
+student:
+  size: 64
+augment:
+  min_crop: 0.75
+  flip: false
+train:
+  epochs: 6

@@ -1,0 +1,40 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+from samples import TINY, write_photos
+
+import edgekit
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_caches(tmp_path_factory):
+    os.environ["EDGEKIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    root = tmp_path_factory.mktemp("photos")
+    write_photos(root / "train", 30)
+    write_photos(root / "test", 7, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def run(photos, tmp_path_factory):
+    return edgekit.distill(photos, out=tmp_path_factory.mktemp("run"), overrides=TINY).run
+
+
+@pytest.fixture(scope="session")
+def bundle(run, tmp_path_factory):
+    return edgekit.export(run, target="onnx", precision="fp32", out=tmp_path_factory.mktemp("bundle")).bundle
+
+
+@pytest.fixture
+def bundle_copy(bundle, tmp_path):
+    return shutil.copytree(bundle, tmp_path / "moved")

@@ -1,0 +1,24 @@
+import torch
+
+from edgekit.data.augment import maps_in_view, random_views
+from edgekit.settings.recipe import AugmentSettings
+
+
+def ramps(count):
+    """Red grows to the right, and green downwards."""
+    ramp = torch.linspace(0, 255, 64)
+    return torch.stack([ramp.expand(64, 64), ramp[:, None].expand(64, 64), torch.zeros(64, 64)]).expand(
+        count, 3, 64, 64
+    )
+
+
+def test_windows_say_where_each_view_lies():
+    torch.manual_seed(0)
+    views = random_views(ramps(20).to(torch.uint8), 16, AugmentSettings(min_crop=0.2, flip=True, colour=0))
+    assert (maps_in_view(ramps(20), views.windows, 16) - views.images).abs().max() < 3
+    assert set(views.windows[:, 0, 0].sign().tolist()) == {-1, 1}
+
+
+def test_flips_can_be_turned_off():
+    views = random_views(ramps(20).to(torch.uint8), 16, AugmentSettings(min_crop=0.5, flip=False, colour=0.3)).images
+    assert (views[:, 0, 0, 0] < views[:, 0, 0, -1]).all()

@@ -1,0 +1,83 @@
+import pytest
+import safetensors.torch
+import timm
+import torch
+
+from edgekit import EdgekitError
+from edgekit.models.backbones import Source, create_backbone, find_source
+from edgekit.models.classifier import Classifier
+from edgekit.models.freezing import freeze_until_stride, start_training
+from edgekit.models.heads import fit_discriminant, fit_ridge
+from edgekit.models.teacher import Teacher
+from edgekit.training.compute import fast_pointwise
+from edgekit.training.inference import on_openvino
+
+
+def images():
+    return torch.randint(256, (3, 3, 64, 64), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+
+
+def test_a_local_file_is_loaded(tmp_path):
+    saved = timm.create_model("test_resnet", num_classes=7)
+    safetensors.torch.save_file(saved.state_dict(), tmp_path / "test_resnet.safetensors")
+    source = find_source("student", str(tmp_path / "test_resnet.safetensors"), "pretrained")
+    assert torch.equal(create_backbone(source, 32).conv1[0].weight, saved.conv1[0].weight)
+
+
+def test_weights_that_cannot_be_had_are_never_a_random_start(tmp_path):
+    safetensors.torch.save_file(timm.create_model("test_vit").state_dict(), tmp_path / "other.safetensors")
+    with pytest.raises(EdgekitError, match="other.safetensors"):
+        create_backbone(Source("test_resnet", str(tmp_path / "other.safetensors")), 32)
+    with pytest.raises(EdgekitError, match="Cannot load test_byobnet"):  # the tests run offline
+        create_backbone(Source("test_byobnet", "pretrained"), 32)
+    with pytest.raises(EdgekitError, match="Did you mean 'resnet18'"):
+        find_source("student", "resnt18", "pretrained")
+
+
+def test_a_cut_vit_computes_what_the_whole_one_does():
+    classifier = Classifier(Source("test_vit", "random"), 64, 3).eval()
+    teacher = Teacher(classifier)
+    expected = classifier.features(images())
+    assert torch.allclose(teacher(images()).features, expected, atol=1e-5)
+    assert torch.allclose(teacher.tail.class_token(teacher.trunk(images())), expected, atol=1e-5)
+    assert all(p.requires_grad for p in teacher.tail.parameters())
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_resnet"])
+def test_the_teacher_is_the_same_on_openvino(name):
+    teacher = Teacher(Classifier(Source(name, "random"), 64, 3))
+    inputs = images()
+    for stage in filter(None, (teacher.trunk, teacher.tail)):
+        expected = stage(inputs)
+        expected = [expected] if isinstance(expected, torch.Tensor) else expected
+        for ours, theirs in zip(on_openvino(stage, inputs[:2])(inputs), expected, strict=True):
+            assert (ours - theirs).norm() < 0.05 * theirs.norm()  # it may compute in bf16
+        inputs = expected[0].detach()
+
+
+def test_frozen_early_layers_keep_their_statistics():
+    backbone = create_backbone(Source("mobilenetv4_conv_small", "random"), 64)
+    freeze_until_stride(backbone, 64, 4)
+    start_training(backbone)
+    assert not any(p.requires_grad for p in backbone.blocks[0].parameters())
+    assert all(p.requires_grad for p in backbone.blocks[1:].parameters())
+    assert (backbone.bn1.training, backbone.norm_head.training) == (False, True)
+
+
+def test_pointwise_products_equal_the_convolutions():
+    model = Classifier(Source("test_efficientnet", "random"), 64, 3).eval()
+    with fast_pointwise(model, torch.device("cpu")):
+        fast = model(images()).logits
+    assert torch.allclose(fast, model(images()).logits, atol=1e-4)
+
+
+def test_closed_form_heads():
+    torch.manual_seed(0)
+    labels = torch.arange(200) % 2
+    # The classes differ along a quiet direction, beside a loud and useless one.
+    features = torch.stack([labels + 0.1 * torch.randn(200), 30 * torch.randn(200)], 1)
+    head = torch.nn.Linear(2, 2)
+    fit_discriminant(head, features, labels, shrinkage=1e-5)
+    assert torch.equal(head(features).argmax(1), labels)
+    fit_ridge(head, features, 2 * features + 1, penalty=1e-12)
+    assert torch.allclose(head(features), 2 * features + 1, atol=1e-3)

@@ -1,0 +1,40 @@
+"""Small photo folders and models. No test downloads anything."""
+
+import subprocess
+import sys
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+COLOURS = {"blue": (40, 60, 220), "green": (40, 190, 60), "red": (220, 40, 40)}
+TINY = {
+    "student.model": "test_resnet",
+    "student.weights": "random",
+    "student.size": 32,
+    "teacher.model": "test_vit",
+    "teacher.weights": "random",
+    "teacher.size": 64,
+    "train.epochs": 8,
+    "train.lr": 0.003,
+    "train.batch_size": 8,
+    "train.device": "cpu",
+}
+
+
+def write_photos(folder, count, seed=0, colours=COLOURS):
+    """A folder for each class, with discs of that class's colour on noise."""
+    random = np.random.default_rng(seed)
+    for name, colour in colours.items():
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for index in range(count):
+            image = Image.fromarray(random.integers(90, 160, (80, 100, 3), np.uint8))
+            x, y = random.integers(35, 65), random.integers(30, 50)
+            ImageDraw.Draw(image).ellipse((x - 28, y - 28, x + 28, y + 28), colour)
+            image.save(folder / name / f"{index}.jpg")
+    return folder
+
+
+def command(*arguments, cwd=None):
+    return subprocess.run(
+        [sys.executable, "-m", "edgekit", *map(str, arguments)], capture_output=True, text=True, cwd=cwd, check=False
+    )

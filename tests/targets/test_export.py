@@ -1,0 +1,89 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx.numpy_helper import to_array
+
+import edgekit
+
+
+@pytest.fixture(
+    scope="module", params=[(t, p) for t in ("onnx", "openvino", "trt") for p in ("fp32", "fp16", "int8")], ids="-".join
+)
+def exported(request, run, tmp_path_factory):
+    target, precision = request.param
+    return edgekit.export(run, target=target, precision=precision, out=tmp_path_factory.mktemp("exported"))
+
+
+def test_the_bundle_answers_as_the_run_does(exported, run, photos):
+    ours, theirs = (edgekit.predict(model, photos / "test") for model in (exported.bundle, run))
+    assert [answer.label for answer in ours] == [answer.label for answer in theirs]
+    tolerance = {"fp32": 1e-4, "fp16": 1e-2, "int8": 0.1}[exported.precision]
+    assert np.allclose([a.probabilities for a in ours], [a.probabilities for a in theirs], atol=tolerance)
+    assert edgekit.verify(exported.bundle, data=photos / "test").passed
+
+
+def test_the_file_really_has_its_precision(exported):
+    share = exported.size_mb / exported.candidates[0].size_mb
+    assert share == pytest.approx({"fp32": 1, "fp16": 0.5, "int8": 0.3}[exported.precision], abs=0.08)
+
+
+def test_the_readme_code_gives_what_predict_gives(exported, photos, tmp_path):
+    folder = shutil.copytree(exported.bundle, tmp_path / "bundle")
+    code = re.search(r"```python\n(.*?)```", (folder / "README.md").read_text("utf-8"), re.S).group(1)
+    assert len([line for line in code.splitlines() if line]) <= 10
+    shutil.copy(photos / "test/green/0.jpg", folder / "photo.jpg")
+    label, confidence = subprocess.check_output([sys.executable, "-c", code], cwd=folder, text=True).split()
+    (expected,) = edgekit.predict(folder, folder / "photo.jpg")
+    assert (label, float(confidence)) == (expected.label, pytest.approx(expected.confidence, abs=0.02))
+
+
+def test_the_bundle_holds_no_local_path(exported, run):
+    for file in filter(lambda path: path.is_file(), exported.bundle.rglob("*")):
+        for private in (run.parent.name, "site-packages", "/tmp/"):
+            assert private.encode() not in file.read_bytes(), file
+
+
+def test_tensorrt_int8_is_symmetric_with_float_biases_and_names_its_stand_in(run, photos, tmp_path):
+    edgekit.export(run, target="trt", precision="int8", out=tmp_path)
+    model = onnx.load(tmp_path / "model.onnx")
+    constants = {tensor.name: to_array(tensor) for tensor in model.graph.initializer}
+    producers = {name: node for node in model.graph.node for name in node.output}
+    assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 17)]
+    assert json.loads({entry.key: entry.value for entry in model.metadata_props}["labels"]) == ["blue", "green", "red"]
+    for node in model.graph.node:
+        if node.op_type.endswith("uantizeLinear"):
+            zero_point = constants[node.input[2]]
+            assert zero_point.dtype == np.int8 and not zero_point.any()
+        if node.op_type == "Conv":
+            assert [producers[name].op_type for name in node.input[:2]] == ["DequantizeLinear"] * 2
+            assert constants[node.input[2]].dtype == np.float32
+    assert edgekit.eval(tmp_path, photos).stands_in_for == "TensorRT"
+
+
+def test_field_photos_calibrate(run, photos, tmp_path):
+    result = edgekit.export(run, target="onnx", precision="int8", calibration=photos / "test", out=tmp_path / "field")
+    own = edgekit.export(run, target="onnx", precision="int8", out=tmp_path / "own")
+    assert result.val_top1 == 100
+    assert (result.bundle / "model.onnx").read_bytes() != (own.bundle / "model.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target": "onxx"}, "Did you mean 'onnx'"),
+        ({"target": "onnx", "precision": "int4"}, "no precision"),
+        ({"target": "trt", "profile": "cpu"}, "not for TensorRT"),
+        ({"target": "onnx", "max_drop": -1}, "--max-drop"),
+        ({"target": "onnx", "calibration": "absent"}, "no folder absent"),
+    ],
+)
+def test_mistakes_leave_nothing_behind(run, tmp_path, options, message):
+    with pytest.raises(edgekit.EdgekitError, match=message):
+        edgekit.export(run, out=tmp_path / "bundle", **options)
+    assert not (tmp_path / "bundle").exists()

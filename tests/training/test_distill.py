@@ -1,0 +1,123 @@
+import shutil
+from time import monotonic
+
+import pytest
+import torch
+from samples import COLOURS, TINY, write_photos
+
+import edgekit
+from edgekit.training import teaching
+from edgekit.training.checkpoints import Checkpoint
+from edgekit.training.metrics import fit_temperature, unknown_threshold
+from edgekit.training.runs import Run
+from edgekit.training.student import view_size
+
+
+def distill(photos, out, changes=None, **options):
+    return edgekit.distill(photos, out=out, overrides=TINY | (changes or {}), **options)
+
+
+def interrupt_after_second_epoch(monkeypatch):
+    save = Checkpoint.save
+
+    def save_then_stop(self, model, optimizer, notes):
+        save(self, model, optimizer, notes)
+        if len(notes["epochs"]) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpoint, "save", save_then_stop)
+
+
+def test_a_run_learns_and_works_when_moved(run, photos, tmp_path):
+    result = edgekit.eval(shutil.copytree(run, tmp_path / "moved"), photos)
+    assert (result.top1, result.count, result.held_out) == (100, 21, True)
+    assert Run(run).metrics["epochs"][0]["losses"].keys() == {"ce", "kd", "feature", "patch"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "losses"),
+    [
+        ({"teacher.model": "none"}, {"ce"}),
+        ({"losses.kd": 0, "losses.patch": 0, "losses.dkd": 1, "losses.dist": 1}, {"ce", "dkd", "dist", "feature"}),
+        ({"teacher.live": True}, {"ce", "kd", "feature", "patch"}),
+        (
+            {"teacher.model": "test_efficientnet", "student.model": "test_vit", "student.freeze": True},
+            {"ce", "kd", "feature", "patch"},
+        ),
+        ({"train.precision": "bf16"}, {"ce", "kd", "feature", "patch"}),
+    ],
+)
+def test_other_settings_train(photos, tmp_path, changes, losses):
+    result = distill(photos, tmp_path, changes)
+    assert result.val_top1 > 85
+    assert Run(tmp_path).metrics["epochs"][0]["losses"].keys() == losses
+
+
+def test_an_earlier_run_teaches_with_its_classes_matched_by_name(run, tmp_path):
+    two = write_photos(tmp_path / "two", 20, colours={name: COLOURS[name] for name in ("green", "red")})
+    assert distill(two, tmp_path / "same", teacher=run, epochs=1).teacher_val_top1 == 100
+    other = write_photos(tmp_path / "other", 20, colours={"a": COLOURS["red"], "b": COLOURS["blue"]})
+    assert distill(other, tmp_path / "new", teacher=run, epochs=1).teacher_val_top1 == 100
+
+
+def test_a_weak_teacher_is_dismissed(photos, tmp_path):
+    mislabelled = dict(zip(COLOURS, [COLOURS["red"], COLOURS["blue"], COLOURS["green"]], strict=True))
+    liar = distill(write_photos(tmp_path / "wrong", 20, colours=mislabelled), tmp_path / "liar", teacher="none").run
+    result = distill(photos, tmp_path / "run", teacher=liar)
+    assert (result.teacher_val_top1, result.teacher_dismissed_after, result.val_top1) == (0, 0, 100)
+
+
+def test_teacher_outputs_are_reused_by_another_student(run, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(teaching.Classroom, "_fit", None)
+    result = distill(photos, tmp_path, student="test_efficientnet", epochs=1)
+    assert result.teacher_val_top1 == Run(run).metrics["teacher"]["val_top1"]
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(run, photos, tmp_path, monkeypatch):
+    interrupt_after_second_epoch(monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        distill(photos, tmp_path)
+    with pytest.raises(edgekit.EdgekitError, match="unfinished run with other"):
+        distill(photos, tmp_path, epochs=3)
+    distill(photos, tmp_path)  # would be interrupted again, had it started anew
+    assert Run(tmp_path).id == Run(run).id
+
+
+def test_a_finished_run_is_replaced_only_with_force_and_only_by_a_finished_one(run, photos, tmp_path, monkeypatch):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    with pytest.raises(edgekit.EdgekitError, match="--force"):
+        distill(photos, copy)
+    interrupt_after_second_epoch(monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        distill(photos, copy, seed=1, force=True)
+    assert Run(copy).classifier() and Run(copy).id == Run(run).id
+    distill(photos, copy, seed=1, force=True)
+    assert Run(copy).id != Run(run).id
+
+
+def test_a_time_budget_replaces_the_epoch_count(photos, tmp_path, monkeypatch):
+    ticks = iter(range(10**6))
+    start = monotonic()
+    for module in ("workflows.distill", "training.loop", "training.student", "training.teacher_plans"):
+        monkeypatch.setattr(f"edgekit.{module}.monotonic", lambda: start + next(ticks))
+    result = distill(photos, tmp_path, {"train.epochs": 1}, minutes=2)
+    assert result.epochs > 4
+    assert result.seconds == pytest.approx(120, rel=0.05)
+
+
+def test_a_diverging_run_stops_with_advice(photos, tmp_path):
+    with pytest.raises(edgekit.EdgekitError, match="not finite"):
+        distill(photos, tmp_path, {"train.lr": 1e30})
+
+
+def test_views_grow_to_the_final_size():
+    assert [view_size(160, 0.6, done) for done in (0, 0.4, 0.7, 1)] == [96, 128, 160, 160]
+    assert view_size(64, 0.6, 0) == 64
+
+
+def test_temperature_and_threshold():
+    torch.manual_seed(0)
+    logits = 2 * torch.randn(5000, 4)
+    labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
+    assert fit_temperature(3 * logits, labels) == pytest.approx(3, rel=0.1)
+    assert unknown_threshold(torch.arange(1, 100).numpy() / 100) == 0.05
