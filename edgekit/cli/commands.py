@@ -94,7 +94,9 @@ def distill(
 @app.command()
 def export(
     target: Annotated[str, Option(metavar="onnx|openvino|trt", help="What will run the model.")],
-    run: Annotated[Path | None, Argument(help="[default: the newest under ./runs]")] = None,
+    run: Annotated[
+        Path | None, Argument(help="A run, or a timm checkpoint. [default: the newest under ./runs]")
+    ] = None,
     out: Annotated[Path | None, Option(metavar="BUNDLE", help="[default: under ./bundles]")] = None,
     profile: Annotated[
         str | None, Option(metavar="NAME|FILE", help="The kind of device; see `edgekit recipes`.")
@@ -104,6 +106,9 @@ def export(
     ] = "auto",
     max_drop: Annotated[float, Option(metavar="POINTS", help="The most accuracy to give up.")] = 0.5,
     calibration: Annotated[Path | None, Option(metavar="FOLDER", help="Unlabelled photos from the field.")] = None,
+    data: Annotated[Path | None, Option(metavar="FOLDER", help="A checkpoint's class folders.")] = None,
+    architecture: Annotated[str | None, Option(metavar="NAME", help="A checkpoint's timm name.")] = None,
+    size: Annotated[int | None, Option(metavar="PX", help="A checkpoint's input size.")] = None,
     force: Force = False,
     json: Json = False,
 ) -> None:
@@ -119,6 +124,9 @@ def export(
             precision=precision,
             max_drop=max_drop,
             calibration=calibration,
+            data=data,
+            architecture=architecture,
+            size=size,
             force=force,
         )
     except TooInaccurate as refusal:

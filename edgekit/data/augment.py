@@ -22,11 +22,16 @@ class Views(NamedTuple):
 
 def as_images(pixels: Pixels, device: torch.device | str = "cpu") -> Tensor:
     """uint8 [photos, 3, height, width]; in memory it stays channels-last."""
-    return torch.from_numpy(np.array(pixels)).to(device).permute(0, 3, 1, 2)
+    return torch.from_numpy(np.require(pixels, requirements="W")).to(device).permute(0, 3, 1, 2)
 
 
 def as_pixels(images: Tensor) -> Pixels:
     return np.ascontiguousarray(images.permute(0, 2, 3, 1).cpu().numpy())
+
+
+def along_rows(per_channel: Tensor, width: int) -> Tensor:
+    """[n, 3, 1, 1] repeated along a row. Over channels-last pixels, that broadcasts many times faster."""
+    return per_channel.expand(-1, -1, 1, width).contiguous(memory_format=torch.channels_last)
 
 
 def resized(images: Tensor, size: int, antialias: bool = True) -> Tensor:
@@ -37,8 +42,8 @@ def resized(images: Tensor, size: int, antialias: bool = True) -> Tensor:
 def random_views(images: Tensor, size: int, settings: AugmentSettings) -> Views:
     """A random crop, flip and tint of each square uint8 image, drawn from torch's CPU generator."""
     side = images.shape[-1]
-    views, windows = [], []
-    for image, draws in zip(images.split(1), torch.rand(len(images), 6).tolist(), strict=True):
+    views, windows = images.new_empty(len(images), size, size, 3).permute(0, 3, 1, 2), []
+    for image, slot, draws in zip(images.split(1), views.split(1), torch.rand(len(images), 6).tolist(), strict=True):
         area_draw, aspect_draw, left_draw, top_draw, flip_draw, antialias_draw = draws
         area = 1 - area_draw * (1 - settings.min_crop)
         aspect = math.exp(_MAX_LOG_ASPECT * (2 * aspect_draw - 1))
@@ -47,12 +52,11 @@ def random_views(images: Tensor, size: int, settings: AugmentSettings) -> Views:
         # Half the views alias, as phones' resizers do.
         view = resized(image[..., top : top + height, left : left + width], size, antialias_draw < 0.5)
         flipped = settings.flip and flip_draw < 0.5
-        views.append(view.flip(-1) if flipped else view)
+        slot.copy_(view.flip(-1) if flipped else view)
         windows.append(
             [[-width if flipped else width, 0, 2 * left + width - side], [0, height, 2 * top + height - side]]
         )
-    batch = torch.cat(views).contiguous(memory_format=torch.channels_last)
-    tinted = _tinted(batch, settings.colour) if settings.colour else batch
+    tinted = _tinted(views, settings.colour) if settings.colour else views
     return Views(tinted, torch.tensor(windows, dtype=torch.float32, device=images.device) / side)
 
 
@@ -71,5 +75,5 @@ def _tinted(images: Tensor, strength: float) -> Tensor:
     def spread(channels: int) -> Tensor:
         return ((2 * torch.rand(len(images), channels, 1, 1) - 1) * strength).to(images.device)
 
-    gain = 1 + spread(1) + spread(3) / 4
+    gain = along_rows(1 + spread(1) + spread(3) / 4, images.shape[-1])
     return images.float().mul_(gain).add_(50 * spread(1) + 0.5).clamp_(0, 255).to(torch.uint8)

@@ -22,6 +22,7 @@ class Distillation(nn.Module):
         """`example` shows the teacher's widths; None if there is no teacher."""
         super().__init__()
         self.student, self.weights = student, weights
+        self.local_head = nn.Conv2d(student.map_channels, student.head.out_features, 1)
         if example is not None:
             self.to_features = nn.Linear(student.head.in_features, example.features.shape[1])
             self.to_patches = nn.Conv2d(student.map_channels, example.maps.shape[1], 1)
@@ -40,19 +41,29 @@ class Distillation(nn.Module):
         weights, temperature = self.weights, self.weights.temperature
         scores: Scores = self.student(images)
         logits = scores.logits.float()
-        label_loss = functional.cross_entropy(logits, labels, label_smoothing=weights.label_smoothing)
-        if teacher is None:
-            return {"ce": (weights.ce or 1) * label_loss}
+
+        def label_loss(class_scores: Tensor) -> Tensor:
+            everywhere = labels.view(-1, *[1] * (class_scores.ndim - 2)).expand_as(class_scores[:, 0])
+            return functional.cross_entropy(class_scores, everywhere, label_smoothing=weights.label_smoothing)
+
         terms: dict[str, Callable[[], Tensor]] = {
-            "ce": lambda: label_loss,
-            "kd": lambda: losses.kd(logits, teacher.logits.float(), temperature),
-            "dkd": lambda: losses.dkd(logits, teacher.logits.float(), labels, temperature),
-            "dist": lambda: losses.dist(logits, teacher.logits.float(), temperature),
-            "feature": lambda: losses.feature_matching(
-                self.to_features(scores.features), self.whiten(teacher.features)
-            ),
-            "patch": lambda: losses.feature_matching(
-                self.to_patches(scores.maps), maps_in_view(teacher.maps, windows, scores.maps.shape[-1])
-            ),
+            "ce": lambda: label_loss(logits),
+            # Each place must name the class by itself, so the student cannot lean on one cue in the scene.
+            "local": lambda: label_loss(self.local_head(scores.maps).float()),
         }
-        return {name: getattr(weights, name) * term() for name, term in terms.items() if getattr(weights, name)}
+        if teacher is not None:
+            terms |= {
+                "kd": lambda: losses.kd(logits, teacher.logits.float(), temperature),
+                "dkd": lambda: losses.dkd(logits, teacher.logits.float(), labels, temperature),
+                "dist": lambda: losses.dist(logits, teacher.logits.float(), temperature),
+                "feature": lambda: losses.feature_matching(
+                    self.to_features(scores.features), self.whiten(teacher.features)
+                ),
+                "patch": lambda: losses.feature_matching(
+                    self.to_patches(scores.maps), maps_in_view(teacher.maps, windows, scores.maps.shape[-1])
+                ),
+            }
+        weight_of = weights.model_dump()
+        if teacher is None:  # the labels take over the weight of the teacher's logits
+            weight_of["ce"] += weights.kd + weights.dkd + weights.dist
+        return {name: weight_of[name] * term() for name, term in terms.items() if weight_of[name]}

@@ -1,7 +1,6 @@
 """timm models without their classifier, from the hub or from a local file."""
 
 import json
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,12 +75,20 @@ def _refuse_partial_load(loaded: nn.Module, fresh: nn.Module, source: Source) ->
             raise EdgekitError(f"{source.weights} has no '{name}', so it does not hold {source.name}'s weights.")
 
 
+def saved_config(weights: Path) -> dict[str, Any]:
+    """The config.json that timm saves beside weights, or nothing."""
+    path = weights.with_name("config.json")
+    try:
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+    except (ValueError, TypeError) as error:
+        raise EdgekitError(f"{path} is not a JSON object ({first_line(error)}). Fix or remove it.") from error
+
+
 def _architecture_of(file: Path, role: str) -> str:
-    """From the config.json that timm saves beside weights, or from a file named after its model."""
+    """From the saved config, or from a file named after its model."""
     if not file.is_file():
         raise EdgekitError(f"There is no weights file {file} for the {role}. Check the path.")
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        config = json.loads(file.with_name("config.json").read_bytes())
+    if "architecture" in (config := saved_config(file)):
         tag = config.get("pretrained_cfg", {}).get("tag")
         return f"{config['architecture']}.{tag}" if tag else str(config["architecture"])
     if timm.is_model(file.stem):

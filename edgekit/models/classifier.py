@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from edgekit.data.augment import along_rows
 from edgekit.models.backbones import Source, create_backbone
 from edgekit.runtime.errors import EdgekitError, first_line
 
@@ -37,7 +38,8 @@ class Normalise(nn.Module):
         self.register_buffer("scale", 1 / (255 * torch.tensor(std, dtype=torch.float32).view(1, 3, 1, 1)))
 
     def forward(self, images: Tensor) -> Tensor:
-        return images.float().sub(self.mean).mul(self.scale)
+        mean, scale = (along_rows(values, images.shape[-1]) for values in (self.mean, self.scale))
+        return (images.float() - mean) * scale
 
 
 class Classifier(nn.Module):
@@ -75,12 +77,18 @@ class Classifier(nn.Module):
 class Deployed(nn.Module):
     """The exported form: uint8 NHWC in, calibrated probabilities and the embedding out."""
 
+    mean: Tensor
+    scale: Tensor
+
     def __init__(self, classifier: Classifier, temperature: float) -> None:
         super().__init__()
         self.classifier, self.temperature = classifier, temperature
+        for name, values in classifier.normalise.named_buffers():
+            self.register_buffer(name, along_rows(values, classifier.size).permute(0, 2, 3, 1))
         self.eval()
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        # Cast first: TensorRT cannot transpose uint8.
-        features = self.classifier.features(pixels.float().permute(0, 3, 1, 2))
+        # Cast first, since TensorRT cannot transpose uint8.
+        images = ((pixels.float() - self.mean) * self.scale).permute(0, 3, 1, 2)
+        features = self.classifier.backbone(images)
         return (self.classifier.head(features) * (1 / self.temperature)).softmax(1), features

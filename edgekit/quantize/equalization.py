@@ -1,7 +1,9 @@
-"""Rescaling channels between two convolutions, so that one 8-bit range suits them all.
+"""Rescaling channels between convolutions, so that one 8-bit range suits them all.
 
-The float model computes the same as before: ReLU commutes with a positive scale.
+The float model computes the same as before: sums, pooling and ReLU commute with a positive scale.
 """
+
+from dataclasses import dataclass, field
 
 import torch
 from onnx import NodeProto
@@ -11,36 +13,50 @@ from edgekit.quantize.graph import Graph, attributes
 from edgekit.quantize.simulation import watch
 from edgekit.runtime.arrays import Pixels
 
+_COMMUTING = ("Add", "Relu", "MaxPool", "GlobalAveragePool")
 # A channel that is silent on the calibration photos may not be on others.
 _SMALLEST_SHARE = 1 / 64
 
 
+@dataclass
+class _Stream:
+    """Tensors that share their channels, such as all along a residual connection."""
+
+    tensors: list[str] = field(default_factory=list)
+    writers: list[NodeProto] = field(default_factory=list)
+    readers: list[NodeProto] = field(default_factory=list)
+
+
 def equalized(graph: Graph, pixels: Pixels) -> Graph:
-    pairs = {pair[1].input[0]: pair for layer in graph.layers if (pair := _pair_from(graph, layer))}
-    peaks: dict[str, Tensor] = {}
+    streams: list[_Stream] = []
+    index_of: dict[str, int] = {}
+    for layer in graph.layers:
+        if layer.output[0] not in index_of and (stream := _stream_through(graph, layer.output[0])):
+            index_of |= dict.fromkeys(stream.tensors, len(streams))
+            streams.append(stream)
+    peaks: dict[int, Tensor] = {}
 
     def observe(name: str, maps: Tensor) -> None:
-        if name in pairs:
+        if name in index_of and any(node.op_type != "Relu" for node in graph.consumers[name]):
             peak = maps.abs().amax((0, 2, 3))
-            peaks[name] = torch.maximum(peak, peaks.get(name, peak))
+            peaks[index_of[name]] = torch.maximum(peak, peaks.get(index_of[name], peak))
 
     watch(graph, pixels, observe)
     result = graph.copy()
-    # Last pair first, so that each sees its second layer's final rows.
-    for name, (first, second) in reversed(pairs.items()):
-        weight, bias, next_weight = (result.constants[key] for key in (*first.input[1:], second.input[1]))
-        if graph.is_depthwise(second):
-            # Each channel has a weight scale of its own there, so evening out the activations is free.
-            scale = _shares(peaks[name])
-            next_weight *= scale.view(-1, 1, 1, 1)
-        else:
-            # What the activations gain the next weights lose, so they meet half way.
-            rows = next_weight.abs().amax((2, 3))
-            columns = (rows / rows.amax(1, keepdim=True).clamp_min(1e-12)).square().mean(0).sqrt()
-            scale = (_shares(peaks[name]) / _shares(columns)).sqrt()
-            next_weight *= scale.view(1, -1, 1, 1)
-        weight /= scale.view(-1, 1, 1, 1)
-        bias /= scale
+    for index, stream in enumerate(streams):
+        scale = _shares(peaks[index])
+        # A depthwise reader has a weight scale for each channel, so evening out is free. A dense one's
+        # weights lose what the activations gain, so there they meet half way.
+        dense = [result.constants[node.input[1]] for node in stream.readers if not graph.is_depthwise(node)]
+        if dense:
+            scale = (scale / _shares(torch.stack([_column_sizes(weight) for weight in dense]).amax(0))).sqrt()
+        for writer in stream.writers:
+            result.constants[writer.input[1]] /= scale.view(-1, 1, 1, 1)
+            result.constants[writer.input[2]] /= scale
+        for reader in stream.readers:
+            result.constants[reader.input[1]] *= scale.view(
+                (-1, 1, 1, 1) if graph.is_depthwise(reader) else (1, -1, 1, 1)
+            )
     return result
 
 
@@ -48,13 +64,29 @@ def _shares(values: Tensor) -> Tensor:
     return (values / values.max().clamp_min(1e-12)).clamp_min(_SMALLEST_SHARE)
 
 
-def _pair_from(graph: Graph, first: NodeProto) -> tuple[NodeProto, NodeProto] | None:
-    second = graph.sole_consumer(first.output[0])
-    if second is not None and second.op_type == "Relu":
-        second = graph.sole_consumer(second.output[0])
-    if second is None or not graph.is_layer(second):
-        return None
-    both_2d = all(layer.op_type == "Conv" and graph.constants[layer.input[1]].ndim == 4 for layer in (first, second))
-    return (
-        (first, second) if both_2d and (graph.is_depthwise(second) or attributes(second).get("group", 1) == 1) else None
-    )
+def _column_sizes(weight: Tensor) -> Tensor:
+    """How much of its row's range each input channel's weights take."""
+    rows = weight.abs().amax((2, 3))
+    return (rows / rows.amax(1, keepdim=True).clamp_min(1e-12)).square().mean(0).sqrt()
+
+
+def _stream_through(graph: Graph, start: str) -> _Stream | None:
+    """None if the stream meets anything that a scale would change."""
+
+    def is_conv(node: NodeProto) -> bool:
+        return node.op_type == "Conv" and graph.is_layer(node) and graph.constants[node.input[1]].ndim == 4
+
+    stream = _Stream([start])
+    for name in stream.tensors:  # grows as it is walked
+        if name in graph.outputs or name not in graph.producer:
+            return None
+        for node in (graph.producer[name], *graph.consumers[name]):
+            if node.op_type in _COMMUTING:
+                stream.tensors += [other for other in (*node.input, *node.output) if other not in stream.tensors]
+            elif is_conv(node) and name in node.output:
+                stream.writers.append(node)
+            elif is_conv(node) and (graph.is_depthwise(node) or attributes(node).get("group", 1) == 1):
+                stream.readers.append(node)
+            else:
+                return None
+    return stream if len({len(graph.constants[writer.input[1]]) for writer in stream.writers}) == 1 else None

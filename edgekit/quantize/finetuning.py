@@ -26,9 +26,7 @@ def fine_tuned(model: Int8Model, exact: Graph, pixels: Pixels, size: int, augmen
     # Folded batch norms leave channels of very different sizes, so each learns in units of its own.
     units: dict[str, Tensor] = {}
     for layer in graph.layers:
-        weight = graph.constants[layer.input[1]]
-        others = [axis for axis in range(weight.ndim) if axis != graph.weight_axis(layer)]
-        peak = weight.abs().amax(others, keepdim=True)
+        peak = model.weight_steps[layer.input[1]] * model.largest_weight(layer)
         if not graph.is_depthwise(layer):  # their gradients are slow, and they have few weights to adjust
             units[layer.input[1]] = peak
         if len(layer.input) > 2:

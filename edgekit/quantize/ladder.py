@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from edgekit.progress import log
+from edgekit.quantize.correction import corrected
 from edgekit.quantize.finetuning import fine_tuned
 from edgekit.quantize.graph import Graph
 from edgekit.quantize.int8 import Int8Model
@@ -32,7 +33,7 @@ def climb(graph: Graph, profile: Profile, rounds_outputs: bool, material: Materi
     pixels = material.calibration
     log.info("Calibrating on %d photos", len(pixels))
     uncorrected = Int8Model.calibrated(graph, profile, rounds_outputs, pixels)
-    model = uncorrected.bias_corrected(pixels)
+    model = corrected(uncorrected, pixels)
     if judge("post-training", model):
         return {}
 
@@ -41,7 +42,7 @@ def climb(graph: Graph, profile: Profile, rounds_outputs: bool, material: Materi
         spared = spare_sensitive(uncorrected, sensitivity, error_share)
         if spared.kept_float == uncorrected.kept_float:
             break
-        uncorrected, model = spared, spared.bias_corrected(pixels)
+        uncorrected, model = spared, corrected(spared, pixels)
         if judge(_with_float_layers("post-training", model), model):
             return sensitivity
 

@@ -15,6 +15,7 @@ from edgekit.quantize.graph import Graph
 from edgekit.quantize.half import SAFE_PEAK, largest_value
 from edgekit.quantize.int8 import Int8Model
 from edgekit.quantize.ladder import Material, climb
+from edgekit.quantize.qdq import to_qdq
 from edgekit.runtime.arrays import Floats
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.hardware import hardware_kind
@@ -115,7 +116,7 @@ class Trial:
         return None if candidate.verdict else candidate
 
     def _judge_rung(self, timed: bool, method: str, model: Int8Model) -> bool:
-        candidate = self._measure("int8", method, model.to_onnx(self.material.calibration))
+        candidate = self._measure("int8", method, to_qdq(model, self.material.calibration))
         if timed and candidate.speedup < _WORTHWHILE_SPEEDUP:
             candidate.verdict = "no faster than float here"  # and no higher rung is faster than this one
             return True

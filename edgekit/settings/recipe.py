@@ -46,6 +46,7 @@ class AugmentSettings(Strict):
 
 class LossSettings(Strict):
     ce: NonNegativeFloat
+    local: NonNegativeFloat
     kd: NonNegativeFloat
     dkd: NonNegativeFloat
     dist: NonNegativeFloat

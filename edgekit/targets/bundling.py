@@ -44,6 +44,7 @@ def write_bundle(
         "accuracy": {
             **asdict(chosen.accuracy),
             "val_count": val_count,
+            "held_out": run.metrics.get("val_held_out", True),
             "engine": chosen.engine,
             "stands_in_for": chosen.stands_in_for,
         },

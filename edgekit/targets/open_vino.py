@@ -19,4 +19,4 @@ def write_openvino(model: onnx.ModelProto, precision: Precision, folder: Path) -
     return [folder / "model.xml", folder / "model.bin"]
 
 
-OPENVINO = Target("openvino", "cpu", rounds_outputs=True, write=write_openvino, libraries=("openvino",))
+OPENVINO = Target("openvino", "cpu", rounds_outputs=False, write=write_openvino, libraries=("openvino",))

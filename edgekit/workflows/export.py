@@ -30,6 +30,7 @@ from edgekit.targets import TARGETS, Target
 from edgekit.targets.bundling import write_bundle
 from edgekit.targets.tracing import trace
 from edgekit.training.compute import keep_freed_memory
+from edgekit.training.importing import import_checkpoint
 from edgekit.training.runs import Run, TorchRunner, newest_run
 
 BUNDLES_FOLDER = Path("bundles")
@@ -58,11 +59,16 @@ def export(
     precision: str = "auto",
     max_drop: float = 0.5,
     calibration: str | Path | None = None,
+    data: str | Path | None = None,
+    architecture: str | None = None,
+    size: int | None = None,
     force: bool = False,
 ) -> ExportResult:
     """Converts a run's student for `target`, and ships the best precision that loses at most `max_drop` points.
 
     `run` defaults to the newest under ./runs. `calibration` is a folder of unlabelled photos from the field.
+    `run` may also be a fine-tuned timm checkpoint. That needs `data`, its class folders, and, unless a
+    config.json beside it records them, its `architecture` and input `size`.
     """
     started = monotonic()
     chosen_target, forced = look_up("target", target, TARGETS), look_up("precision", precision, _PRECISIONS)
@@ -71,12 +77,18 @@ def export(
     if not 0 <= max_drop <= 100:
         raise EdgekitError(f"--max-drop is in points of accuracy, from 0 to 100, and cannot be {max_drop}.")
     source = Path(run) if run is not None else newest_run()
-    name = f"{source.resolve().name}-{chosen_target.name}"
+    if source.is_file() and data is None:
+        raise EdgekitError(f"{source} is a file. Name a run's folder or, for a timm checkpoint, add --data FOLDER.")
+    if source.is_dir() and (data or architecture or size):
+        raise EdgekitError(f"--data, --architecture and --size go with a checkpoint file, and {source} is a folder.")
+    name = f"{source.stem if source.is_file() else source.resolve().name}-{chosen_target.name}"
     folder = Path(out) if out is not None else BUNDLES_FOLDER / name if force else unused_name(BUNDLES_FOLDER / name)
     keep_freed_memory()
     with claimed(folder, force), TemporaryDirectory() as scratch:
-        opened = Run(source)
         log.info("Exporting %s", source)
+        if data is not None:
+            import_checkpoint(source, Path(data), architecture, size, Path(scratch))
+        opened = Run(source if data is None else scratch)
         trial = _prepare_trial(opened, chosen_target, chosen_profile, calibration, max_drop, Path(scratch))
         verdict = trial.decide(forced)
         with staged(folder, MANIFEST) as staging:

@@ -26,7 +26,7 @@ def test_a_local_file_is_loaded(tmp_path):
 
 def test_weights_that_cannot_be_had_are_never_a_random_start(tmp_path):
     safetensors.torch.save_file(timm.create_model("test_vit").state_dict(), tmp_path / "other.safetensors")
-    with pytest.raises(EdgekitError, match="other.safetensors"):
+    with pytest.raises(EdgekitError, match=r"other\.safetensors"):
         create_backbone(Source("test_resnet", str(tmp_path / "other.safetensors")), 32)
     with pytest.raises(EdgekitError, match="Cannot load test_byobnet"):  # the tests run offline
         create_backbone(Source("test_byobnet", "pretrained"), 32)

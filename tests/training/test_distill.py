@@ -31,20 +31,23 @@ def interrupt_after_second_epoch(monkeypatch):
 def test_a_run_learns_and_works_when_moved(run, photos, tmp_path):
     result = edgekit.eval(shutil.copytree(run, tmp_path / "moved"), photos)
     assert (result.top1, result.count, result.held_out) == (100, 21, True)
-    assert Run(run).metrics["epochs"][0]["losses"].keys() == {"ce", "kd", "feature", "patch"}
+    assert Run(run).metrics["epochs"][0]["losses"].keys() == {"ce", "local", "kd", "feature", "patch"}
 
 
 @pytest.mark.parametrize(
     ("changes", "losses"),
     [
-        ({"teacher.model": "none"}, {"ce"}),
-        ({"losses.kd": 0, "losses.patch": 0, "losses.dkd": 1, "losses.dist": 1}, {"ce", "dkd", "dist", "feature"}),
-        ({"teacher.live": True}, {"ce", "kd", "feature", "patch"}),
+        ({"teacher.model": "none"}, {"ce", "local"}),
+        (
+            {"losses.kd": 0, "losses.patch": 0, "losses.dkd": 1, "losses.dist": 1},
+            {"ce", "local", "dkd", "dist", "feature"},
+        ),
+        ({"teacher.live": True}, {"ce", "local", "kd", "feature", "patch"}),
         (
             {"teacher.model": "test_efficientnet", "student.model": "test_vit", "student.freeze": True},
-            {"ce", "kd", "feature", "patch"},
+            {"ce", "local", "kd", "feature", "patch"},
         ),
-        ({"train.precision": "bf16"}, {"ce", "kd", "feature", "patch"}),
+        ({"train.precision": "bf16"}, {"ce", "local", "kd", "feature", "patch"}),
     ],
 )
 def test_other_settings_train(photos, tmp_path, changes, losses):
@@ -111,7 +114,7 @@ def test_a_diverging_run_stops_with_advice(photos, tmp_path):
 
 
 def test_views_grow_to_the_final_size():
-    assert [view_size(160, 0.6, done) for done in (0, 0.4, 0.7, 1)] == [96, 128, 160, 160]
+    assert [view_size(160, 0.6, done) for done in (0, 0.5, 0.8, 1)] == [96, 128, 160, 160]
     assert view_size(64, 0.6, 0) == 64
 
 

@@ -1,0 +1,97 @@
+"""Writing an INT8 model as a Q/DQ graph, with ONNX Runtime's quantizer and our grids in place of its own."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import onnx
+
+from edgekit.quantize.int8 import Int8Model
+from edgekit.runtime.arrays import Pixels
+
+
+def to_qdq(model: Int8Model, example: Pixels) -> onnx.ModelProto:
+    from onnxruntime.quantization import QuantType, quantize_static
+
+    graph, rounded = model.graph.copy(), model.tap()
+    graph.constants = {name: rounded(name, value) for name, value in graph.constants.items()}
+    nodes = model.integer_nodes()
+    nodes += [fused for node in nodes if (fused := model.fused_activation(node)) is not None]
+    with TemporaryDirectory() as folder, _without_advice():
+        source, written = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
+        onnx.save(graph.to_onnx(), source)
+        quantize_static(
+            source,
+            written,
+            _OneBatch({graph.input: example[:1]}),
+            per_channel=True,
+            activation_type=QuantType.QUInt8 if model.profile.activations == "uint8" else QuantType.QInt8,
+            op_types_to_quantize=sorted({node.op_type for node in nodes}),
+            nodes_to_quantize=[node.name for node in nodes],
+            extra_options={
+                "TensorQuantOverrides": _overrides(model),
+                "QuantizeBias": model.rounds_outputs,
+                "OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul", *([] if model.rounds_outputs else ["Conv"])],
+            },
+        )
+        result = onnx.load(written)
+    if model.rounds_outputs:
+        _shield_float_layers(result, model.kept_float)
+    return result
+
+
+def _overrides(model: Int8Model) -> dict[str, list[dict[str, Any]]]:
+    overrides: dict[str, list[dict[str, Any]]] = {}
+    offset, dtype = (0, np.uint8) if model.profile.activations == "uint8" else (128, np.int8)
+    for name in model.rounded_activations():
+        grid = model.grids[name]
+        overrides[name] = [
+            {"scale": np.array(grid.scale, np.float32), "zero_point": np.array(grid.zero_point - offset, dtype)}
+        ]
+    for name, layer in model.rounded_weights().items():
+        axis, steps = model.graph.weight_axis(layer), model.weight_steps[name].flatten().tolist()
+        overrides[name] = [
+            {"axis": axis, "scale": np.array(step, np.float32), "zero_point": np.array(0, np.int8)} for step in steps
+        ]
+    return overrides
+
+
+def _shield_float_layers(model: onnx.ModelProto, kept_float: frozenset[str]) -> None:
+    """On loading, ONNX Runtime quantizes any float layer between a DQ and a Q, per tensor and badly.
+
+    A Clip that clips nothing breaks that pattern.
+    """
+    dequantized = {node.output[0] for node in model.graph.node if node.op_type == "DequantizeLinear"}
+    for position, node in reversed(list(enumerate(model.graph.node))):
+        if node.name in kept_float and node.op_type in ("Conv", "Gemm") and node.input[0] in dequantized:
+            source, floor, shielded = node.input[0], f"{node.name}.floor", f"{node.name}.input"
+            node.input[0] = shielded
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(-1e30, np.float32), floor))
+            model.graph.node.insert(
+                position, onnx.helper.make_node("Clip", [source, floor], [shielded], f"{node.name}.shield")
+            )
+
+
+class _OneBatch:
+    """The quantizer insists on calibrating, though every range that it finds is overridden."""
+
+    def __init__(self, feed: dict[str, Pixels]) -> None:
+        self._feeds = iter([feed])
+
+    def get_next(self) -> dict[str, Pixels] | None:
+        return next(self._feeds, None)
+
+
+@contextmanager
+def _without_advice() -> Iterator[None]:
+    """The quantizer logs general advice through the root logger."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(previous)

@@ -1,0 +1,118 @@
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+
+from edgekit.models.backbones import Source
+from edgekit.models.classifier import Classifier, Deployed
+from edgekit.quantize import finetuning
+from edgekit.quantize.correction import compensated_rounding, corrected
+from edgekit.quantize.equalization import equalized
+from edgekit.quantize.graph import Graph
+from edgekit.quantize.int8 import Int8Model
+from edgekit.quantize.qdq import to_qdq
+from edgekit.quantize.ranges import Grid, estimate_grids
+from edgekit.quantize.sensitivity import measure_sensitivity, spare_sensitive
+from edgekit.quantize.simulation import simulate_all
+from edgekit.runtime.verification import relative_error
+from edgekit.settings.profile import load_profile
+from edgekit.settings.recipe import AugmentSettings
+from edgekit.targets.tracing import trace
+
+PIXELS = np.random.default_rng(0).integers(256, size=(48, 8, 8, 3), dtype=np.uint8).repeat(4, 1).repeat(4, 2)
+
+
+def graph_of(name):
+    """A random model whose batch norms have sane statistics and uneven channels."""
+    torch.manual_seed(0)
+    model = Classifier(Source(name, "random"), 32, 5)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1
+            layer.weight.data = torch.randn_like(layer.weight).exp() / 2
+            layer.bias.data = layer.weight.data.clone()
+    model.train()(torch.from_numpy(PIXELS).permute(0, 3, 1, 2))
+    return Graph(trace(Deployed(model, 1.0), list("abcde"), 17))
+
+
+def embedding(model):
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return session.run(["embedding"], {"pixels": PIXELS})[0]
+
+
+def error_of(model, graph):
+    return relative_error(embedding(to_qdq(model, PIXELS)), embedding(graph.to_onnx()))
+
+
+@pytest.fixture(scope="module")
+def resnet():
+    return graph_of("test_resnet")
+
+
+@pytest.fixture(scope="module")
+def int8(resnet):
+    return Int8Model.calibrated(resnet, load_profile("cpu"), True, PIXELS)
+
+
+@pytest.mark.parametrize(
+    "name", ["test_resnet", "test_efficientnet", "mobilenetv3_small_050", "test_vit", "test_convnext"]
+)
+def test_simulation_and_equalization_keep_the_float_answers_and_int8_stays_near(name):
+    graph = graph_of(name)
+    expected = embedding(graph.to_onnx())
+    assert relative_error(simulate_all(graph, PIXELS)[1].numpy(), expected) < 1e-3
+    assert relative_error(embedding(equalized(graph, PIXELS).to_onnx()), expected) < 1e-3
+    assert error_of(corrected(Int8Model.calibrated(graph, load_profile("cpu"), True, PIXELS), PIXELS), graph) < 0.5
+
+
+def test_correction_and_fine_tuning_each_lower_the_error(resnet, int8, monkeypatch):
+    monkeypatch.setattr(finetuning, "_VIEWS", 1600)
+    plain = error_of(int8, resnet)
+    assert error_of(corrected(int8, PIXELS), resnet) < 0.9 * plain
+    tuned = finetuning.fine_tuned(
+        int8, resnet, PIXELS, 32, AugmentSettings(min_crop=1, flip=False, colour=0)
+    )
+    assert error_of(tuned, resnet) < plain
+
+
+def test_compensated_rounding_lets_a_twin_input_make_up_the_error():
+    twins = torch.tensor([[1.01, 1.0], [1.0, 1.01]])
+    assert compensated_rounding(torch.tensor([[0.4, 0.4]]), twins, 127).sum() == 1
+    assert compensated_rounding(torch.tensor([[0.4, 0.4]]), torch.eye(2), 127).sum() == 0
+
+
+def test_the_default_profile_cannot_saturate_x86(int8):
+    model = to_qdq(corrected(int8, PIXELS), PIXELS)
+    weights = [
+        np.frombuffer(t.raw_data, np.int8) for t in model.graph.initializer if t.name.endswith("weight_quantized")
+    ]
+    assert len(weights) == len(int8.graph.layers)
+    assert 2 * 255 * max(int(np.abs(weight).max()) for weight in weights) < 2**15
+
+
+def test_a_layer_kept_in_float_stays_float_once_loaded(int8, tmp_path):
+
+    middle = int8.graph.layers[1]
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "loaded.onnx")
+    model = to_qdq(replace(int8, kept_float=frozenset({middle.name})), PIXELS)
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    assert sum(node.op_type in ("Conv", "FusedConv") for node in onnx.load(tmp_path / "loaded.onnx").graph.node) == 1
+
+
+def test_a_ruinous_tensor_is_found_and_spared(resnet, int8):
+    victim = int8.graph.layers[1].input[0]
+    broken = replace(int8, grids=int8.grids | {victim: Grid(int8.grids[victim].scale * 100, 0)})
+    sensitivity = measure_sensitivity(broken, PIXELS)
+    assert max(sensitivity, key=sensitivity.get) == victim
+    assert error_of(spare_sensitive(broken, sensitivity, 0.4), resnet) < error_of(broken, resnet) / 3
+
+
+def test_estimators_never_reach_past_the_extremes(resnet):
+    name = resnet.layers[1].input[0]
+    scales = {e: estimate_grids(resnet, PIXELS, [name], e, False)[name].scale for e in ("minmax", "mse", "percentile")}
+    assert scales["minmax"] / 5 < scales["mse"] <= scales["minmax"] * 1.0001
+    assert scales["minmax"] / 5 < scales["percentile"] <= scales["minmax"]

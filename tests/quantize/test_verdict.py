@@ -1,0 +1,104 @@
+import json
+import re
+from itertools import cycle
+
+import numpy as np
+import pytest
+
+import edgekit
+from edgekit.quantize import finetuning, verdict
+from edgekit.quantize.evidence import Comparison, Evidence
+from edgekit.runtime import runners
+
+
+def compare(reference, changed, label=0):
+    """100 photos of one class, whose first `changed` answers are flipped."""
+    evidence = Evidence(np.empty(0), np.arange(100), np.full(100, label), 100)
+    expected = np.tile(reference, (100, 1))
+    return evidence.compare(np.concatenate([expected[:changed, ::-1], expected[changed:]]), expected)
+
+
+def test_a_flip_costs_the_gap_in_probability():
+    close = compare([0.52, 0.48], 3)
+    assert (close.drop, close.agreement, close.val_top1, close.within(0.5)) == (0.12, 97, 97, True)
+    assert not compare([0.9, 0.1], 3).within(0.5)
+
+
+def test_two_changed_photos_never_reject():
+    assert compare([1.0, 0.0], 2).drop == 2
+    assert compare([1.0, 0.0], 2).within(0.5)
+
+
+def test_labels_overrule_a_kind_estimate():
+    assert compare([0.501, 0.499], 30).drop == 30
+
+
+@pytest.fixture
+def int8_takes(monkeypatch):
+    """Replaces the clock: the float model takes 1 ms."""
+    return lambda ms: monkeypatch.setattr(verdict, "time_calls", lambda calls, seconds: [[ms], [1.0]])
+
+
+@pytest.fixture
+def drops(monkeypatch):
+    """Makes the candidates after the float one lose the given points."""
+    monkeypatch.setattr(finetuning, "_VIEWS", 32)
+
+    def script(*points):
+        values = cycle([0, *points])
+        monkeypatch.setattr(Evidence, "compare", lambda *_: Comparison(90, 1, 90, next(values), 0.1, 10))
+
+    return script
+
+
+@pytest.mark.parametrize(
+    ("profile", "int8_ms", "shipped"),
+    [("cpu", 0.5, "int8"), ("cpu", 1.0, "fp32"), ("android", 9, "int8"), ("ios", 0.1, "fp16")],
+)
+def test_timing_decides_only_on_the_profiles_own_hardware(run, tmp_path, int8_takes, profile, int8_ms, shipped):
+    int8_takes(int8_ms)
+    result = edgekit.export(run, target="onnx", profile=profile, out=tmp_path)
+    assert result.precision == shipped
+    kept = json.loads((tmp_path / "manifest.json").read_text())["candidates"]
+    assert [entry["precision"] for entry in kept if entry["verdict"].startswith("chosen")] == [shipped]
+
+
+def test_the_ladder_stops_at_the_first_rung_within_the_limit(run, tmp_path, drops):
+    drops(2, 0.4)
+    result = edgekit.export(run, target="onnx", precision="int8", out=tmp_path)
+    assert [candidate.accuracy.drop for candidate in result.candidates] == [0, 2, 0.4]
+    assert "layers in float" in result.candidates[-1].method
+
+
+def test_a_forced_precision_that_misses_names_a_limit_that_works(run, tmp_path, drops, int8_takes):
+    drops(3, 1.23, 2, 2)
+    with pytest.raises(edgekit.EdgekitError, match=r"--max-drop 1\.3") as refusal:
+        edgekit.export(run, target="onnx", precision="int8", out=tmp_path / "bundle")
+    assert refusal.value.candidates[-1].method.startswith("fine-tuned")
+    assert not (tmp_path / "bundle").exists()
+    drops(3, 1.23)
+    limit = float(re.search(r"--max-drop ([\d.]+\d)", str(refusal.value)).group(1))
+    assert (
+        edgekit.export(run, target="onnx", precision="int8", max_drop=limit, out=tmp_path / "bundle").precision
+        == "int8"
+    )
+    drops(3, 3, 3, 3)
+    int8_takes(0.1)
+    assert edgekit.export(run, target="onnx", out=tmp_path / "auto").precision == "fp32"
+
+
+def test_fp16_is_refused_where_values_would_overflow(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(verdict, "SAFE_PEAK", 100)  # the pixels themselves reach further
+    assert edgekit.export(run, target="trt", out=tmp_path / "auto").precision == "fp32"
+    with pytest.raises(edgekit.EdgekitError, match="FP16's limit"):
+        edgekit.export(run, target="trt", precision="fp16", out=tmp_path / "forced")
+
+
+@pytest.mark.parametrize("target", ["onnx", "openvino"])
+def test_eight_bit_weights_stay_right_on_x86_without_vnni(run, photos, tmp_path, monkeypatch, target):
+    (tmp_path / "mine.yaml").write_text("weight_bits: 8\nrange_estimator: minmax\nsamples: 20\n")
+    monkeypatch.setattr(runners, "hardware_kind", lambda: "x86")
+    result = edgekit.export(run, target=target, precision="int8", profile=tmp_path / "mine.yaml", out=tmp_path / "b")
+    measured = edgekit.eval(result.bundle, photos)
+    assert (result.profile, measured.top1) == ("mine", 100)
+    assert "VNNI" in measured.stands_in_for
