@@ -6,6 +6,7 @@ data:
   path: null            # the folder to use when DATA is left out; null means ./data
   val_fraction: 0.1     # set aside from each class when there is no val/ folder
   fit: crop             # crop: the largest centre square. pad: the whole photo on grey
+  margin: 0.05          # cut from each edge before that crop; use 0 where the edges matter
 
 teacher:
   model: vit_small_patch14_dinov2.lvd142m   # a timm name, a weights file, an earlier run, or none

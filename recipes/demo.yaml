@@ -1,4 +1,6 @@
 description: Tiny images whose left and right differ, such as the demo's digits. About a minute.
+data:
+  margin: 0
 teacher:
   size: 56
   tune_epochs: 1

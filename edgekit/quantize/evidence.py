@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from edgekit.data.augment import as_images, as_pixels, random_views, resized
+from edgekit.data.augment import as_images, as_pixels, random_views
 from edgekit.runtime.arrays import Floats, Indices, Pixels
+from edgekit.runtime.photos import Preprocessing, prepare
 from edgekit.runtime.statistics import interval95
 from edgekit.settings.recipe import AugmentSettings
 from edgekit.training.runs import Sample
@@ -63,12 +64,12 @@ class Evidence:
         )
 
 
-def gather_evidence(sample: Sample, augment: AugmentSettings) -> tuple[Evidence, Pixels]:
+def gather_evidence(sample: Sample, preprocessing: Preprocessing, augment: AugmentSettings) -> tuple[Evidence, Pixels]:
     """The evidence, and the training photos that are left for calibration."""
-    size, val_count = sample.val_pixels.shape[1], len(sample.val_labels)
+    size, val_count = preprocessing.size, len(sample.val_labels)
     borrowed = min(max(_FEWEST_PHOTOS - val_count, 0), len(sample.train_pixels) // 3)
     left, lent = np.split(sample.train_pixels, [len(sample.train_pixels) - borrowed])
-    photos = np.concatenate([sample.val_pixels, at_size(lent, size)])
+    photos = np.concatenate([sample.val_pixels, prepared(lent, preprocessing)])
     labels = np.concatenate([sample.val_labels, np.full(borrowed, _NO_LABEL)])
     rounds = min(math.ceil(_VIEWS_WANTED / len(photos)), _MOST_VIEWS_EACH)
     torch.manual_seed(0)
@@ -78,8 +79,9 @@ def gather_evidence(sample: Sample, augment: AugmentSettings) -> tuple[Evidence,
     ), left
 
 
-def at_size(pixels: Pixels, size: int) -> Pixels:
-    return as_pixels(resized(as_images(pixels), size)) if len(pixels) else np.empty((0, size, size, 3), np.uint8)
+def prepared(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
+    size = preprocessing.size
+    return np.array([prepare(photo, preprocessing) for photo in pixels], np.uint8).reshape(-1, size, size, 3)
 
 
 def _mean_with_interval(values: Floats, photo: Indices) -> tuple[float, float]:

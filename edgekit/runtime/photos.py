@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import struct
 from collections import deque
@@ -36,20 +37,22 @@ class Preprocessing:
 
     size: int
     fit: str = "crop"  # the largest centre square, or "pad": the whole photo on a grey square
+    margin: float = 0.0  # the share that "crop" first cuts from each edge
 
     def __post_init__(self) -> None:
-        if self.fit not in FITS or not isinstance(self.size, int) or self.size < 1:
-            raise ValueError(f"unusable preprocessing: size {self.size!r}, fit {self.fit!r}")
+        if self.fit not in FITS or not isinstance(self.size, int) or self.size < 1 or not 0 <= self.margin < 0.5:
+            raise ValueError(f"unusable preprocessing: {self}")
+
+    @property
+    def source_side(self) -> int:
+        """The shortest side at which a photo still fills the input without enlarging."""
+        return math.ceil(self.size / (1 - 2 * self.margin))
 
 
 def prepare(photo: Photo, preprocessing: Preprocessing, channel_order: str = "rgb") -> Pixels:
     """uint8 RGB [size, size, 3]. `channel_order` describes arrays; files and images know their own."""
-    size = preprocessing.size
     if isinstance(photo, np.ndarray):
-        pixels = _rgb_array(photo, channel_order)
-        if pixels.shape[:2] == (size, size):
-            return pixels
-        return _square(Image.fromarray(pixels), preprocessing)
+        return _square(Image.fromarray(_rgb_array(photo, channel_order)), preprocessing)
     try:
         if isinstance(photo, Image.Image):
             return _square(_upright_rgb(photo), preprocessing)
@@ -57,7 +60,7 @@ def prepare(photo: Photo, preprocessing: Preprocessing, channel_order: str = "rg
         with Image.open(photo) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            image.draft("RGB", (size, size))  # JPEG decodes up to 8 times smaller, and that much faster
+            image.draft("RGB", (preprocessing.source_side,) * 2)  # a JPEG decodes up to 8 times smaller
             return _square(_upright_rgb(image), preprocessing)
     except Image.DecompressionBombError:
         raise PhotoError(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels") from None
@@ -138,4 +141,4 @@ def _square(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
     shape = (preprocessing.size, preprocessing.size)
     if preprocessing.fit == "pad":
         return np.asarray(ImageOps.pad(image, shape, _BILINEAR, PAD_COLOUR))
-    return np.asarray(ImageOps.fit(image, shape, _BILINEAR))
+    return np.asarray(ImageOps.fit(image, shape, _BILINEAR, preprocessing.margin))

@@ -10,7 +10,7 @@ from typing import Any, Iterable, Iterator, Protocol
 import numpy as np
 from PIL import Image
 
-from .arrays import Floats, Pixels
+from .arrays import Floats, Outputs, Pixels
 from .bundle import Bundle
 from .errors import PhotoError
 from .photos import Photo, Preprocessing, prepare, prepare_many
@@ -63,6 +63,15 @@ class Predictor:
         """The quickest way for a single frame. Raises `PhotoError` if it cannot be read."""
         outputs = self.runner.run(prepare(photo, self.model.preprocessing, channel_order)[None])
         return self._answer(photo, outputs.probabilities[0], outputs.embedding[0])
+
+    def run(self, pixels: Pixels) -> Outputs:
+        """For pixels that are already cropped and resized: uint8 RGB [photos, size, size, 3]."""
+        size = self.model.preprocessing.size
+        if pixels.dtype != np.uint8 or pixels.shape[1:] != (size, size, 3) or not len(pixels):
+            raise PhotoError(
+                f"pixels must be uint8 [photos, {size}, {size}, 3], not {pixels.dtype} {list(pixels.shape)}"
+            )
+        return self.runner.run(pixels)
 
     def predict(self, photos: Photo | Iterable[Photo], channel_order: str = "rgb") -> list[Prediction]:
         """One prediction for each photo, in order. An unreadable photo gets one with `error` set."""

@@ -84,7 +84,7 @@ def bench_bundle(path: str, threads: int, batch: int, seconds: float, photo: str
     stages = [
         lambda: predictor.predict_one(source),
         lambda: prepare(source, bundle.preprocessing),
-        lambda: predictor.predict_one(pixels),
+        lambda: predictor.run(ready[:1]),
     ]
     whole, decode, model = (round(float(np.median(times)), 3) for times in time_calls(stages, seconds / 6))
     p50, p90, p99 = (round(float(value), 3) for value in np.percentile(latencies, [50, 90, 99]))

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from edgekit.runtime.errors import EdgekitError
+from edgekit.runtime.photos import Preprocessing
 from edgekit.settings.loading import Strict, find_file, merged, read_mapping, shipped, validated
 
 Auto = Literal["auto"]
@@ -20,6 +21,7 @@ class DataSettings(Strict):
     path: Name | None
     val_fraction: Annotated[float, Field(gt=0, lt=1)]
     fit: Literal["crop", "pad"]
+    margin: Annotated[float, Field(ge=0, le=0.25)]
 
 
 class TeacherSettings(Strict):
@@ -81,6 +83,10 @@ class Recipe(Strict):
     augment: AugmentSettings
     losses: LossSettings
     train: TrainSettings
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(self.student.size, self.data.fit, self.data.margin if self.data.fit == "crop" else 0.0)
 
 
 def load_recipe(name_or_path: str | Path = "default", overrides: Mapping[str, Any] | None = None) -> Recipe:

@@ -57,7 +57,7 @@ def write_bundle(
     }
     # No text of the user's goes into the README: class names stay data, in labels.txt.
     readme = _templates.get_template(f"{target.name}.md.j2").render(
-        manifest=manifest, size=run.preprocessing.size, pad_colour=PAD_COLOUR
+        manifest=manifest, size=run.preprocessing.size, source_side=run.preprocessing.source_side, pad_colour=PAD_COLOUR
     )
     (folder / "README.md").write_text(readme, "utf-8")
     write_json(folder / MANIFEST, {**manifest, "files": hash_files(folder)})

@@ -16,7 +16,6 @@ from edgekit.models.backbones import RANDOM, Source, find_source, saved_config
 from edgekit.models.classifier import Classifier, Normalise
 from edgekit.progress import log
 from edgekit.runtime.errors import EdgekitError, first_line
-from edgekit.runtime.photos import Preprocessing
 from edgekit.settings.recipe import load_recipe
 from edgekit.training.compute import Compute
 from edgekit.training.inference import apply
@@ -33,8 +32,12 @@ def import_checkpoint(file: Path, root: Path, architecture: str | None, size: in
     trained_with = config.get("pretrained_cfg", {})
     size = size or int(trained_with.get("input_size", source.config.input_size)[-1])
     # Whether flips are safe is not known, so the checks do without them.
-    recipe = load_recipe(overrides={"student.model": source.name, "student.size": size, "augment.flip": False})
-    data = load_training_data(root, Preprocessing(size), size, recipe.data.val_fraction, recipe.seed)
+    changes = {"student.model": source.name, "student.size": size, "augment.flip": False}
+    margin = min(max((1 - trained_with.get("crop_pct", source.config.crop_pct)) / 2, 0), 0.25)
+    recipe = load_recipe(overrides={**changes, "data.margin": round(margin, 4)})
+    data = load_training_data(
+        root, recipe.preprocessing, recipe.preprocessing.source_side, recipe.data.val_fraction, recipe.seed
+    )
     held_out = "val" in find_splits(root)
     if not held_out:
         log.warning(

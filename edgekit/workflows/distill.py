@@ -15,7 +15,6 @@ from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
 from edgekit.progress import log
 from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.photos import Preprocessing
 from edgekit.settings.recipe import Recipe, load_recipe
 from edgekit.training.checkpoints import RESUME_FOLDER, Checkpoint
 from edgekit.training.compute import keep_freed_memory, pick_device
@@ -95,9 +94,7 @@ def _distill(root: Path, folder: Path, recipe: Recipe, started: float, may_resta
     keep_freed_memory()
     size = recipe.student.size
     stored_side = max(round(size * _ROOM_FOR_CROPS), plan.size if plan else 0)
-    data = load_training_data(
-        root, Preprocessing(size, recipe.data.fit), stored_side, recipe.data.val_fraction, recipe.seed
-    )
+    data = load_training_data(root, recipe.preprocessing, stored_side, recipe.data.val_fraction, recipe.seed)
     log.info(
         "%d classes, %d training and %d validation photos; on %s",
         len(data.classes),

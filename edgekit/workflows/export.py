@@ -13,7 +13,7 @@ import torch
 from edgekit.data.dataset import report_unreadable
 from edgekit.data.outputs import claimed, staged, unused_name
 from edgekit.progress import log
-from edgekit.quantize.evidence import at_size, gather_evidence
+from edgekit.quantize.evidence import gather_evidence, prepared
 from edgekit.quantize.graph import Graph
 from edgekit.quantize.ladder import Material
 from edgekit.quantize.verdict import Candidate, Trial, Written
@@ -118,13 +118,13 @@ def _prepare_trial(
         return Written(files, partial(open_runner, target.name, files[0], weight_bits))
 
     augment = AugmentSettings(min_crop=0.7, flip=run.flip, colour=0.1)
-    evidence, own_photos = gather_evidence(run.sample(), augment)
+    evidence, own_photos = gather_evidence(run.sample(), run.preprocessing, augment)
     if calibration is None:
-        material = Material(at_size(own_photos[: profile.samples], run.preprocessing.size), own_photos, augment)
+        material = Material(prepared(own_photos[: profile.samples], run.preprocessing), own_photos, augment)
     else:
         field_photos = _field_photos(Path(calibration), run.preprocessing, profile.samples)
         material = Material(
-            field_photos, np.concatenate([field_photos, at_size(own_photos, run.preprocessing.size)]), augment
+            field_photos, np.concatenate([field_photos, prepared(own_photos, run.preprocessing)]), augment
         )
 
     model = run.deployed()

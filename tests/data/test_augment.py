@@ -14,15 +14,11 @@ def ramps(count):
 
 def test_windows_say_where_each_view_lies():
     torch.manual_seed(0)
-    views = random_views(
-        ramps(20).to(torch.uint8), 16, AugmentSettings(min_crop=0.2, flip=True, colour=0)
-    )
+    views = random_views(ramps(20).to(torch.uint8), 16, AugmentSettings(min_crop=0.2, flip=True, colour=0))
     assert (maps_in_view(ramps(20), views.windows, 16) - views.images).abs().max() < 3
     assert set(views.windows[:, 0, 0].sign().tolist()) == {-1, 1}
 
 
 def test_flips_can_be_turned_off():
-    views = random_views(
-        ramps(20).to(torch.uint8), 16, AugmentSettings(min_crop=0.5, flip=False, colour=0.3)
-    ).images
+    views = random_views(ramps(20).to(torch.uint8), 16, AugmentSettings(min_crop=0.5, flip=False, colour=0.3)).images
     assert (views[:, 0, 0, 0] < views[:, 0, 0, -1]).all()

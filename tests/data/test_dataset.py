@@ -17,7 +17,7 @@ LABELS = st.lists(st.integers(0, 5), min_size=1, max_size=80).map(np.array)
 
 
 def load(root):
-    return load_training_data(root, Preprocessing(32), 40, 0.2, seed=0)
+    return load_training_data(root, Preprocessing(32, margin=0.05), 40, 0.2, seed=0)
 
 
 @given(LABELS, st.floats(0.01, 0.99), st.integers(0, 9))
@@ -55,7 +55,9 @@ def test_validation_pixels_are_those_of_prediction_and_bad_files_are_skipped(tmp
     data = load(tmp_path)
     assert list(data.unreadable) == [str(tmp_path / "red/broken.jpg")]
     assert (len(data.train), len(data.val)) == (12, 3)
-    assert np.array_equal(data.val_pixels[0], prepare(tmp_path / data.paths[data.val[0]], Preprocessing(32)))
+    assert np.array_equal(
+        data.val_pixels[0], prepare(tmp_path / data.paths[data.val[0]], Preprocessing(32, margin=0.05))
+    )
 
 
 @pytest.mark.parametrize(

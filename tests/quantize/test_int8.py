@@ -72,9 +72,7 @@ def test_correction_and_fine_tuning_each_lower_the_error(resnet, int8, monkeypat
     monkeypatch.setattr(finetuning, "_VIEWS", 1600)
     plain = error_of(int8, resnet)
     assert error_of(corrected(int8, PIXELS), resnet) < 0.9 * plain
-    tuned = finetuning.fine_tuned(
-        int8, resnet, PIXELS, 32, AugmentSettings(min_crop=1, flip=False, colour=0)
-    )
+    tuned = finetuning.fine_tuned(int8, resnet, PIXELS, 32, AugmentSettings(min_crop=1, flip=False, colour=0))
     assert error_of(tuned, resnet) < plain
 
 

@@ -7,6 +7,7 @@ from PIL import Image
 
 import edgekit
 from edgekit.runtime.documents import sha256
+from edgekit.runtime.photos import prepare
 
 
 def edit_manifest(folder, **changes):
@@ -79,4 +80,7 @@ def test_the_predictor_takes_files_images_and_arrays(bundle, photos):
     assert answers[0].probabilities.sum() == pytest.approx(1)
     assert predictor.predict_one(array[..., ::-1], "bgr").label == "red"
     assert predictor.predict(array[..., ::-1])[0].label == "blue"
+    assert predictor.run(prepare(path, predictor.model.preprocessing)[None]).probabilities.argmax() == 2
+    with pytest.raises(edgekit.PhotoError, match="32, 32"):
+        predictor.run(array[None])
     assert len(predictor.predict(np.stack([array] * 3))) == 3

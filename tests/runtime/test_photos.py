@@ -23,6 +23,12 @@ def test_crop_keeps_the_centre_and_pad_keeps_everything():
     assert padded[6, 0].tolist() == [255, 0, 0]
 
 
+def test_the_margin_is_cut_from_files_and_arrays_alike():
+    framed = np.pad(np.full((16, 16, 3), 200, np.uint8), ((8, 8), (8, 8), (0, 0)))
+    for photo in (framed, Image.fromarray(framed)):
+        assert prepare(photo, Preprocessing(32, margin=0.3)).min() == 200
+
+
 @pytest.mark.parametrize("suffix", ["png", "jpg", "webp", "tiff"])
 @pytest.mark.parametrize(
     ("orientation", "stored_as"), [(2, "FLIP_LEFT_RIGHT"), (3, "ROTATE_180"), (6, "ROTATE_90"), (8, "ROTATE_270")]
