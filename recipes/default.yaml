@@ -39,7 +39,7 @@ losses:                 # weights; 0 turns a loss off
   label_smoothing: 0.1
 
 train:
-  epochs: auto          # about 38,000 views, and from 10 to 80 epochs
+  epochs: auto          # about 64,000 views, and from 10 to 80 epochs
   minutes: null         # a time budget for the whole command, in place of epochs
   batch_size: 32
   lr: 1.0e-3

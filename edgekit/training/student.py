@@ -25,8 +25,8 @@ from edgekit.training.loop import Epoch, Schedule, adamw, train
 from edgekit.training.metrics import clearly_better, top1, validation_logits
 from edgekit.training.teaching import Lessons
 
-_VIEWS_WANTED, _FEWEST_EPOCHS, _MOST_EPOCHS = 38_000, 10, 80
-_FULL_SIZE_FROM = 0.8  # the share of training after which views have the final size
+_VIEWS_WANTED, _FEWEST_EPOCHS, _MOST_EPOCHS = 64_000, 10, 80
+_FULL_SIZE_FROM = 0.7  # the share of training after which views have the final size
 _PHOTOS_FOR_HEADS = 4000
 _CLOSING_SECONDS = 1.0  # writing the run, and leaving Python
 

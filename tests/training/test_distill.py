@@ -114,7 +114,7 @@ def test_a_diverging_run_stops_with_advice(photos, tmp_path):
 
 
 def test_views_grow_to_the_final_size():
-    assert [view_size(160, 0.6, done) for done in (0, 0.5, 0.8, 1)] == [96, 128, 160, 160]
+    assert [view_size(160, 0.6, done) for done in (0, 0.4, 0.7, 1)] == [96, 128, 160, 160]
     assert view_size(64, 0.6, 0) == 64
 
 
