@@ -15,10 +15,13 @@ from edgekit.runtime.errors import EdgekitError
 _STAGING = ".edgekit-staging"
 
 
-def unused_name(path: Path, marker: str = "") -> Path:
-    """`path`, or `path-2` and so on: the first that does not hold `marker` or, without one, does not exist."""
-    names = (path.with_name(f"{path.name}-{number}") if number > 1 else path for number in count(1))
-    return next(name for name in names if not (name / marker).exists())
+def numbered_names(path: Path) -> Iterator[Path]:
+    """`path`, `path-2`, `path-3` and so on."""
+    return (path.with_name(f"{path.name}-{number}") if number > 1 else path for number in count(1))
+
+
+def unused_name(path: Path) -> Path:
+    return next(name for name in numbered_names(path) if not name.exists())
 
 
 @contextmanager
@@ -33,16 +36,16 @@ def claimed(out: Path, force: bool, unfinished: str = "") -> Iterator[None]:
         lock.acquire()
     except Timeout:
         raise EdgekitError(f"Another edgekit command is writing {out}. Wait, or choose another --out.") from None
-    is_new = not out.exists()
+    created = [folder for folder in (out, *out.parents) if not folder.exists()]
     try:
-        if not force and not is_new and {entry.name for entry in out.iterdir()} - {_STAGING, unfinished}:
+        if not force and not created and {entry.name for entry in out.iterdir()} - {_STAGING, unfinished}:
             raise EdgekitError(f"{out} is not empty. Choose another --out, or add --force to write over it.")
         out.mkdir(parents=True, exist_ok=True)
         yield
     finally:
-        if is_new:
+        for folder in created:
             with suppress(OSError):  # succeeds only if the command failed and left nothing
-                out.rmdir()
+                folder.rmdir()
         lock.release()
 
 

@@ -1,5 +1,6 @@
 """`edgekit distill`: photos in, a trained student out."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ import torch
 
 from edgekit.data.cache import fingerprint
 from edgekit.data.dataset import TrainingData, load_training_data
-from edgekit.data.outputs import claimed, unused_name
+from edgekit.data.outputs import claimed, numbered_names
 from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
 from edgekit.progress import log
@@ -80,13 +81,20 @@ def distill(
     changes |= {key: str(v) if isinstance(v, Path) else v for key, v in named.items() if v is not None}
     settings = load_recipe(recipe, changes)
     root = Path(settings.data.path or "data").expanduser()
-    folder = Path(out) if out is not None else unused_name(RUNS_FOLDER / root.resolve().name, RUN_FILE)
-    with claimed(folder, force, unfinished=RESUME_FOLDER):
-        # In a folder that we named, an abandoned attempt with other settings is nobody's to keep.
-        return _distill(root, folder, settings, started, may_restart=force or out is None)
+    name = Path(os.path.normpath(root.absolute())).name
+    free = (path for path in numbered_names(RUNS_FOLDER / name) if not (path / RUN_FILE).exists())
+    for folder in free if out is None else [Path(out)]:
+        with claimed(folder, force, unfinished=RESUME_FOLDER):
+            if result := _distill(root, folder, settings, started, force and out is not None):
+                return result
+    raise EdgekitError(
+        f"{out} holds an unfinished run with other photos or settings. "
+        "Repeat that command to resume it, choose another --out, or add --force to start anew."
+    )
 
 
-def _distill(root: Path, folder: Path, recipe: Recipe, started: float, may_restart: bool) -> DistillResult:
+def _distill(root: Path, folder: Path, recipe: Recipe, started: float, may_restart: bool) -> DistillResult | None:
+    """None if the folder is taken by another unfinished run."""
     deadline = started + 60 * recipe.train.minutes if recipe.train.minutes else None
     device = pick_device(recipe.train.device)
     source = find_source("student", recipe.student.model, recipe.student.weights)
@@ -112,10 +120,7 @@ def _distill(root: Path, folder: Path, recipe: Recipe, started: float, may_resta
     checkpoint = Checkpoint(folder, fingerprint(unplaced, data.key, plan and plan.key))
     if checkpoint.has_stranger():
         if not may_restart:
-            raise EdgekitError(
-                f"{folder} holds an unfinished run with other photos or settings. "
-                "Repeat that command to resume it, choose another --out, or add --force to start anew."
-            )
+            return None
         checkpoint.discard()
     lessons = classroom.teach(plan) if plan else None
     teacher_top1 = _teacher_accuracy(lessons, data) if lessons else None

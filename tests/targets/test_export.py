@@ -29,7 +29,9 @@ def test_the_bundle_answers_as_the_run_does(exported, run, photos):
 
 
 def test_the_file_really_has_its_precision(exported):
-    share = exported.size_mb / exported.candidates[0].size_mb
+    # Without OpenVINO's XML, which is large beside so small a model.
+    weights = next(path for path in exported.bundle.glob("model.*") if path.suffix != ".xml")
+    share = weights.stat().st_size / 1e6 / exported.candidates[0].size_mb
     assert share == pytest.approx({"fp32": 1, "fp16": 0.5, "int8": 0.3}[exported.precision], abs=0.08)
 
 

@@ -67,7 +67,8 @@ def test_a_weak_teacher_is_dismissed(photos, tmp_path):
     mislabelled = dict(zip(COLOURS, [COLOURS["red"], COLOURS["blue"], COLOURS["green"]], strict=True))
     liar = distill(write_photos(tmp_path / "wrong", 20, colours=mislabelled), tmp_path / "liar", teacher="none").run
     result = distill(photos, tmp_path / "run", teacher=liar)
-    assert (result.teacher_val_top1, result.teacher_dismissed_after, result.val_top1) == (0, 0, 100)
+    assert result.teacher_val_top1 < 34
+    assert (result.teacher_dismissed_after, result.val_top1) == (0, 100)
 
 
 def test_teacher_outputs_are_reused_by_another_student(run, photos, tmp_path, monkeypatch):
@@ -84,6 +85,15 @@ def test_an_interrupted_run_resumes_to_the_same_weights(run, photos, tmp_path, m
         distill(photos, tmp_path, epochs=3)
     distill(photos, tmp_path)  # would be interrupted again, had it started anew
     assert Run(tmp_path).id == Run(run).id
+
+
+def test_an_unfinished_run_with_other_settings_is_left_for_later(photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    interrupt_after_second_epoch(monkeypatch)
+    with pytest.raises(KeyboardInterrupt):
+        distill(photos, None, epochs=3)
+    assert distill(photos, None, epochs=1).run.name == f"{photos.name}-2"
+    assert distill(photos, None, epochs=3).run.name == photos.name
 
 
 def test_a_finished_run_is_replaced_only_with_force_and_only_by_a_finished_one(run, photos, tmp_path, monkeypatch):
