@@ -23,18 +23,18 @@ student:
   freeze: auto          # keep the first stage and the depthwise filters (auto: pretrained, on a CPU)
 
 augment:
-  min_crop: 0.35        # the smallest share of a photo's area in a view
+  min_crop: 0.45        # the smallest share of a photo's area in a view
   flip: true            # turn off where left and right differ: digits, text, handed parts
   colour: 0.1           # how much exposure and contrast vary
 
 losses:                 # weights; 0 turns a loss off
   ce: 0.5               # the labels
-  local: 2              # the labels, at each place of the last feature map
+  local: 0.5            # the labels, at each place of the last feature map
   kd: 0.5               # softened logits
   dkd: 0                # decoupled KD
   dist: 0               # correlation of probabilities
   feature: 16           # pooled features
-  patch: 16             # features place by place
+  patch: 24             # features place by place
   temperature: 2
   label_smoothing: 0.1
 
