@@ -18,7 +18,7 @@ Judge = Callable[[str, Int8Model], bool]
 
 # What each mixed rung leaves of the error of the one before. The rungs do not depend on the limit, so
 # the --max-drop that a refusal names is sure to be accepted.
-_ERROR_SHARES = (0.4, 0.4)
+_ERROR_SHARES = (0.4,) * 4
 
 
 @dataclass(frozen=True)

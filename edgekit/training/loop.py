@@ -37,10 +37,12 @@ class Epoch:
     losses: dict[str, float] | None = None
 
 
-def adamw(groups: Iterable[tuple[Iterable[Tensor], float]], weight_decay: float) -> torch.optim.AdamW:
+def adamw(
+    groups: Iterable[tuple[Iterable[Tensor], float]], weight_decay: float, beta2: float = 0.999
+) -> torch.optim.AdamW:
     """A fused optimizer over (parameters, peak learning rate) pairs, without the frozen parameters."""
     trainable = [{"params": [p for p in group if p.requires_grad], "lr": lr, "peak_lr": lr} for group, lr in groups]
-    return torch.optim.AdamW(trainable, weight_decay=weight_decay, fused=True)
+    return torch.optim.AdamW(trainable, betas=(0.9, beta2), weight_decay=weight_decay, fused=True)
 
 
 def train(

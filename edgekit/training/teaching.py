@@ -149,9 +149,10 @@ class Classroom:
         outputs = self._run("Teacher: linear probe", teacher, teacher.tail.tuning_features, load, rows)
         fit_discriminant(teacher.head, torch.cat([features for (features,) in outputs]), labels[rows], _SHRINKAGE)
         groups = [(teacher.tail.parameters(), plan.tune_lr), (teacher.head.parameters(), 2 * plan.tune_lr)]
+        optimizer = adamw(groups, weight_decay=0.01, beta2=0.98)  # a short memory, for so few steps
         schedule = Schedule(plan.tune_epochs, 32, plan.seed)
         compute = pick_compute(self.device, self.precision, teacher)
-        list(train("Teacher: fine-tuning", teacher, losses, rows, adamw(groups, 0.01), schedule, compute))
+        list(train("Teacher: fine-tuning", teacher, losses, rows, optimizer, schedule, compute))
 
     def _fastest(self, module: nn.Module, load: Loader) -> Forward:
         # OpenVINO picks its own precision, so it is used only where the recipe leaves that open.

@@ -71,7 +71,7 @@ def test_the_ladder_stops_at_the_first_rung_within_the_limit(run, tmp_path, drop
 
 
 def test_a_forced_precision_that_misses_names_a_limit_that_works(run, tmp_path, drops, int8_takes):
-    drops(3, 1.23, 2, 2)
+    drops(3, 1.23, 2, 2, 2, 2)
     with pytest.raises(edgekit.EdgekitError, match=r"--max-drop 1\.3") as refusal:
         edgekit.export(run, target="onnx", precision="int8", out=tmp_path / "bundle")
     assert refusal.value.candidates[-1].method.startswith("fine-tuned")
@@ -82,7 +82,7 @@ def test_a_forced_precision_that_misses_names_a_limit_that_works(run, tmp_path, 
         edgekit.export(run, target="onnx", precision="int8", max_drop=limit, out=tmp_path / "bundle").precision
         == "int8"
     )
-    drops(3, 3, 3, 3)
+    drops(*[3] * 6)
     int8_takes(0.1)
     assert edgekit.export(run, target="onnx", out=tmp_path / "auto").precision == "fp32"
 
