@@ -1,5 +1,5 @@
 # Every other recipe lists only what it changes in this one.
-description: DINOv2-S teaches a MobileNetV4 at 160 px. A few minutes on a laptop.
+description: DINOv2-S teaches a MobileNetV4 at 160 px. Under ten minutes for 3,000 photos on two cores.
 seed: 0
 
 data:
