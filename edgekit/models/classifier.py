@@ -39,7 +39,8 @@ class Normalise(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         mean, scale = (along_rows(values, images.shape[-1]) for values in (self.mean, self.scale))
-        return images.float().sub(mean).mul(scale)
+        normalised: Tensor = (images.float() - mean) * scale
+        return normalised
 
 
 class Classifier(nn.Module):
