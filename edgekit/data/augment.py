@@ -20,9 +20,25 @@ class Views(NamedTuple):
     windows: Tensor  # [photos, 2, 3]: where each view lies in its photo, as `affine_grid` takes it
 
 
+class _Crop(NamedTuple):
+    side: int  # of the whole image
+    left: int
+    top: int
+    width: int
+    height: int
+    flipped: bool
+    antialias: bool
+
+    @property
+    def window(self) -> list[list[float]]:
+        side, width, height = self.side, self.width / self.side, self.height / self.side
+        across = [-width if self.flipped else width, 0, 2 * self.left / side + width - 1]
+        return [across, [0, height, 2 * self.top / side + height - 1]]
+
+
 def as_images(pixels: Pixels, device: torch.device | str = "cpu") -> Tensor:
     """uint8 [photos, 3, height, width]; in memory it stays channels-last."""
-    return torch.from_numpy(np.require(pixels, requirements="W")).to(device).permute(0, 3, 1, 2)
+    return torch.from_numpy(np.require(pixels, requirements="W")).to(device, non_blocking=True).permute(0, 3, 1, 2)
 
 
 def as_pixels(images: Tensor) -> Pixels:
@@ -41,39 +57,58 @@ def resized(images: Tensor, size: int, antialias: bool = True) -> Tensor:
 
 def random_views(images: Tensor, size: int, settings: AugmentSettings) -> Views:
     """A random crop, flip and tint of each square uint8 image, drawn from torch's CPU generator."""
-    side = images.shape[-1]
-    views, windows = images.new_empty(len(images), size, size, 3).permute(0, 3, 1, 2), []
-    for image, slot, draws in zip(images.split(1), views.split(1), torch.rand(len(images), 6).tolist(), strict=True):
-        area_draw, aspect_draw, left_draw, top_draw, flip_draw, antialias_draw = draws
-        area = 1 - area_draw * (1 - settings.min_crop)
-        aspect = math.exp(_MAX_LOG_ASPECT * (2 * aspect_draw - 1))
-        width, height = (min(side, math.ceil(side * math.sqrt(area * a))) for a in (aspect, 1 / aspect))
-        left, top = int(left_draw * (side - width + 1)), int(top_draw * (side - height + 1))
-        # Half the views alias, as phones' resizers do.
-        view = resized(image[..., top : top + height, left : left + width], size, antialias_draw < 0.5)
-        flipped = settings.flip and flip_draw < 0.5
-        slot.copy_(view.flip(-1) if flipped else view)
-        windows.append(
-            [[-width if flipped else width, 0, 2 * left + width - side], [0, height, 2 * top + height - side]]
-        )
-    tinted = _tinted(views, settings.colour) if settings.colour else views
-    return Views(tinted, torch.tensor(windows, dtype=torch.float32, device=images.device) / side)
+    crops = [_draw_crop(images.shape[-1], settings, *draws) for draws in torch.rand(len(images), 6).tolist()]
+    windows = torch.tensor([crop.window for crop in crops], dtype=torch.float32).to(images.device, non_blocking=True)
+    if images.device.type == "cpu":
+        views = _cut_one_by_one(images, crops, size)
+    else:  # a GPU would spend its time launching kernels for single photos
+        views = _cut_together(images, crops, windows, size)
+    return Views(_tinted(views, settings.colour) if settings.colour else views, windows)
 
 
 def maps_in_view(maps: Tensor, windows: Tensor, side: int) -> Tensor:
     """The part of each whole photo's maps that its view shows, on a grid of `side` cells a side."""
     # Sampled twice as finely and averaged, so that no cell of the source is skipped.
-    grid = functional.affine_grid(windows, [len(maps), 1, 2 * side, 2 * side], align_corners=False)
-    edge = 1 - 1 / maps.shape[-1]  # the outermost cells' centres; MPS lacks border padding
-    sampled = functional.grid_sample(maps.float(), grid.float().clamp(-edge, edge), align_corners=False)
-    return functional.avg_pool2d(sampled, 2)
+    return functional.avg_pool2d(_sampled(maps, windows, 2 * side), 2)
+
+
+def _draw_crop(side: int, settings: AugmentSettings, *draws: float) -> _Crop:
+    area_draw, aspect_draw, left_draw, top_draw, flip_draw, antialias_draw = draws
+    area = 1 - area_draw * (1 - settings.min_crop)
+    aspect = math.exp(_MAX_LOG_ASPECT * (2 * aspect_draw - 1))
+    width, height = (min(side, math.ceil(side * math.sqrt(area * a))) for a in (aspect, 1 / aspect))
+    left, top = int(left_draw * (side - width + 1)), int(top_draw * (side - height + 1))
+    # Half the views alias, as phones' resizers do.
+    return _Crop(side, left, top, width, height, settings.flip and flip_draw < 0.5, antialias_draw < 0.5)
+
+
+def _cut_one_by_one(images: Tensor, crops: list[_Crop], size: int) -> Tensor:
+    views = images.new_empty(len(images), size, size, images.shape[1]).permute(0, 3, 1, 2)
+    for image, slot, crop in zip(images.split(1), views.split(1), crops, strict=True):
+        part = image[..., crop.top : crop.top + crop.height, crop.left : crop.left + crop.width]
+        view = resized(part, size, crop.antialias)
+        slot.copy_(view.flip(-1) if crop.flipped else view)
+    return views
+
+
+def _cut_together(images: Tensor, crops: list[_Crop], windows: Tensor, size: int) -> Tensor:
+    antialias = torch.tensor([crop.antialias for crop in crops]).to(images.device, non_blocking=True).view(-1, 1, 1, 1)
+    views = torch.where(antialias, maps_in_view(images, windows, size), _sampled(images, windows, size))
+    return views.round_().to(torch.uint8, memory_format=torch.channels_last)
+
+
+def _sampled(maps: Tensor, windows: Tensor, side: int) -> Tensor:
+    with torch.autocast(maps.device.type, enabled=False):  # 16 bits cannot address every pixel
+        grid = functional.affine_grid(windows, [len(maps), 1, side, side], align_corners=False)
+        edge = 1 - 1 / maps.shape[-1]  # the outermost cells' centres; MPS lacks border padding
+        return functional.grid_sample(maps.float(), grid.clamp(-edge, edge), align_corners=False)
 
 
 def _tinted(images: Tensor, strength: float) -> Tensor:
     """Varies exposure and contrast, and white balance only a little: colour often is the class."""
 
     def spread(channels: int) -> Tensor:
-        return ((2 * torch.rand(len(images), channels, 1, 1) - 1) * strength).to(images.device)
+        return ((2 * torch.rand(len(images), channels, 1, 1) - 1) * strength).to(images.device, non_blocking=True)
 
     gain = along_rows(1 + spread(1) + spread(3) / 4, images.shape[-1])
     return images.float().mul_(gain).add_(50 * spread(1) + 0.5).clamp_(0, 255).to(torch.uint8)

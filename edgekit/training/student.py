@@ -135,7 +135,8 @@ class StudentTraining:
             images, windows = random_views(images, size, self._recipe.augment)
             if self._lessons and self._history.teacher_dismissed_after is None:
                 teacher = self._lessons.scores(rows, self._device)
-        losses: dict[str, Tensor] = self._method(images, self._labels[rows].to(self._device), teacher, windows)
+        labels = self._labels[rows].to(self._device, non_blocking=True)
+        losses: dict[str, Tensor] = self._method(images, labels, teacher, windows)
         return losses
 
     def _validate(self, epoch: Epoch) -> float:

@@ -1,5 +1,6 @@
 import torch
 
+from edgekit.data import augment
 from edgekit.data.augment import maps_in_view, random_views
 from edgekit.settings.recipe import AugmentSettings
 
@@ -22,3 +23,14 @@ def test_windows_say_where_each_view_lies():
 def test_flips_can_be_turned_off():
     views = random_views(ramps(20).to(torch.uint8), 16, AugmentSettings(min_crop=0.5, flip=False, colour=0.3)).images
     assert (views[:, 0, 0, 0] < views[:, 0, 0, -1]).all()
+
+
+def test_a_gpu_cuts_the_same_views_as_a_cpu():
+    ramp = torch.linspace(0, 255, 96)
+    images = torch.stack([ramp.expand(96, 96), ramp[:, None].expand(96, 96), torch.zeros(96, 96)]).byte()
+    images, settings = images.expand(16, -1, -1, -1), AugmentSettings(min_crop=0.4, flip=True, colour=0)
+    torch.manual_seed(0)
+    crops = [augment._draw_crop(96, settings, *draws) for draws in torch.rand(16, 6).tolist()]
+    with torch.autocast("cpu"):
+        together = augment._cut_together(images, crops, torch.tensor([crop.window for crop in crops]), 48)
+    assert (together.float() - augment._cut_one_by_one(images, crops, 48)).abs().max() <= 2
