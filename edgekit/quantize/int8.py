@@ -26,10 +26,10 @@ class Int8Model:
 
     @classmethod
     def calibrated(cls, graph: Graph, profile: Profile, rounds_outputs: bool, pixels: Pixels) -> "Int8Model":
-        model = cls(equalized(graph, pixels), profile, rounds_outputs)
+        model = cls(equalized(graph, pixels, rounds_outputs), profile, rounds_outputs)
         symmetric = profile.activations == "int8-symmetric"
         grids = estimate_grids(model.graph, pixels, model.rounded_activations(), profile.range_estimator, symmetric)
-        for node in graph.nodes:
+        for node in model.graph.nodes:
             # With one grid on both sides, engines pool the integers as they are.
             if node.op_type == "MaxPool" and node.input[0] in grids and node.output[0] in grids:
                 grids[node.output[0]] = grids[node.input[0]]

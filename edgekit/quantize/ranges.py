@@ -1,5 +1,6 @@
 """Choosing the span of values that each activation's 8 bits cover."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -48,13 +49,21 @@ def extremes(graph: Graph, pixels: Pixels, names: Collection[str] | None = None)
     return found
 
 
+def floor_of(graph: Graph, name: str) -> float:
+    """The value below which the tensor's reader sees no difference."""
+    reader = graph.sole_consumer(name)
+    if reader is not None and reader.op_type == "Mul" and reader.input[1] in graph.constants:
+        factor = float(graph.constants[reader.input[1]].min())
+        return floor_of(graph, reader.output[0]) / factor if factor > 0 else -math.inf
+    return -math.inf if reader is None else _FLOORS.get(reader.op_type, -math.inf)
+
+
 def estimate_grids(
     graph: Graph, pixels: Pixels, names: Collection[str], estimator: str, symmetric: bool
 ) -> dict[str, Grid]:
-    spans = extremes(graph, pixels, names)
-    for name, (low, high) in spans.items():
-        if (consumer := graph.sole_consumer(name)) is not None:
-            spans[name] = max(low, _FLOORS.get(consumer.op_type, low)), high
+    spans = {
+        name: (max(low, floor_of(graph, name)), high) for name, (low, high) in extremes(graph, pixels, names).items()
+    }
     if estimator == "minmax":
         return {name: Grid.spanning(*span, symmetric) for name, span in spans.items()}
     counts = {name: torch.zeros(_BINS, dtype=torch.float64) for name in spans}

@@ -1,5 +1,6 @@
 """OpenVINO's own format."""
 
+import io
 from pathlib import Path
 
 import onnx
@@ -11,7 +12,8 @@ from edgekit.targets.base import Target
 def write_openvino(model: onnx.ModelProto, precision: Precision, folder: Path) -> list[Path]:
     import openvino
 
-    converted = openvino.Core().read_model(model.SerializeToString())
+    # Unlike `read_model`, this folds the shape arithmetic and Q/DQ pairs, which halves the XML.
+    converted = openvino.convert_model(io.BytesIO(model.SerializeToString()))
     for entry in model.metadata_props:
         if entry.key == "labels":
             converted.set_rt_info(entry.value, "labels")

@@ -16,7 +16,7 @@ from edgekit.quantize.int8 import Int8Model
 from edgekit.quantize.qdq import to_qdq
 from edgekit.quantize.ranges import Grid, estimate_grids
 from edgekit.quantize.sensitivity import measure_sensitivity, spare_sensitive
-from edgekit.quantize.simulation import simulate_all
+from edgekit.quantize.simulation import simulate_all, watch
 from edgekit.runtime.verification import relative_error
 from edgekit.settings.profile import load_profile
 from edgekit.settings.recipe import AugmentSettings
@@ -64,7 +64,7 @@ def test_simulation_and_equalization_keep_the_float_answers(name):
     graph = graph_of(name)
     expected = embedding(graph.to_onnx())
     assert relative_error(simulate_all(graph, PIXELS)[1].numpy(), expected) < 1e-3
-    assert relative_error(embedding(equalized(graph, PIXELS).to_onnx()), expected) < 1e-3
+    assert relative_error(embedding(equalized(graph, PIXELS, True).to_onnx()), expected) < 1e-3
 
 
 # Shallow models only: a deep random one is chaotic, and magnifies any rounding.
@@ -72,6 +72,18 @@ def test_simulation_and_equalization_keep_the_float_answers(name):
 def test_int8_stays_near_the_float_model(name):
     graph = graph_of(name)
     assert error_of(corrected(Int8Model.calibrated(graph, load_profile("cpu"), True, PIXELS), PIXELS), graph) < 0.5
+
+
+def test_hard_swish_channels_are_evened_out():
+    def unevenness(graph):
+        name, peaks = graph.layers[1].input[0], []
+        watch(graph, PIXELS, lambda seen, maps: peaks.append(maps.abs().amax((0, 2, 3))) if seen == name else None)
+        peak = torch.stack(peaks).amax(0)
+        return peak.max() / peak.median()
+
+    graph = graph_of("mobilenetv3_small_050")
+    assert unevenness(graph) > 3
+    assert unevenness(equalized(graph, PIXELS, False)) == pytest.approx(1, abs=0.01)
 
 
 def test_correction_and_fine_tuning_each_lower_the_error(resnet, int8, monkeypatch):
