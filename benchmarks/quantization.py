@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,9 @@ from edgekit.data.pixels import decode_cached
 from edgekit.quantize.evidence import prepared
 from edgekit.quantize.graph import Graph
 from edgekit.quantize.verdict import TooInaccurate
-from edgekit.runtime.runners import open_runner
+from edgekit.runtime.arrays import Indices, Pixels
+from edgekit.runtime.bundle import Bundle
+from edgekit.runtime.runners import Runner, open_runner
 from edgekit.runtime.timing import time_calls
 from edgekit.targets import TARGETS
 from edgekit.targets.tracing import trace
@@ -30,6 +30,7 @@ STUDENTS = [
     "mobilenetv3_large_100.ra_in1k",
     "resnet18.a1_in1k",
 ]
+_FLOAT = "float"
 _COLUMNS = ["edgekit", "defaults", "tuned", "accuracy control"]
 
 
@@ -38,43 +39,54 @@ class _Student:
     run: Run
     data: Path
 
-    @cached_property
-    def float_files(self) -> dict[str, Path]:
-        graph = Graph(trace(self.run.deployed(), self.run.classes, 17)).to_onnx()
-        return {target: TARGETS[target].write(graph, "fp32", self.run.path.parent)[0] for target in PEERS}
+    def folder(self, target: str, column: str) -> Path:
+        return self.run.path.parent / f"{target}-{column}"
 
-    def measure(self, target: str, file: Path) -> dict[str, Any]:
-        photos = read_classes(find_splits(self.data)["test"])
-        pixels = decode_cached([photo.path for photo in photos], self.run.preprocessing).pixels
-        answers = open_runner(target, file, None).run_all(pixels).probabilities.argmax(1)
-        files = (file, self.float_files[target])
-        calls = [partial(open_runner(target, path, None, threads=1).execute, np.array(pixels[:1])) for path in files]
-        ours, floats = map(np.median, time_calls(calls, 0.3))
+    def file(self, target: str, column: str) -> Path:
+        return self.folder(target, column) / ("model.xml" if target == "openvino" else "model.onnx")
+
+    def write_floats(self) -> dict[str, Any]:
+        graph = Graph(trace(self.run.deployed(), self.run.classes, 17)).to_onnx()
+        for target in PEERS:
+            self.folder(target, _FLOAT).mkdir(exist_ok=True)
+            TARGETS[target].write(graph, "fp32", self.folder(target, _FLOAT))
+        return {"top1": self._top1(open_runner("onnx", self.file("onnx", _FLOAT), None))}
+
+    def quantize(self, target: str, column: str) -> dict[str, Any]:
+        out = self.folder(target, column)
+        if column != "edgekit":
+            sample = self.run.sample()
+            calibration = prepared(sample.train_pixels[:256], self.run.preprocessing)
+            out.mkdir(exist_ok=True)
+            PEERS[target][column](
+                self.file(target, _FLOAT), out, Photos(calibration, sample.val_pixels, sample.val_labels)
+            )
+            return {"top1": self._top1(open_runner(target, self.file(target, column), None))}
+        try:
+            result = edgekit.export(self.run.path, target=target, precision="int8", out=out, force=True)
+        except TooInaccurate as refusal:
+            return {"refused": str(refusal)}
         return {
-            "top1": 100 * float((answers == label_indices(photos, self.run.classes)).mean()),
-            "size": _bytes(file) / _bytes(self.float_files[target]),
-            "speedup": float(floats / ours),
+            "top1": self._top1(Bundle(out).open_runner()),
+            "method": result.candidates[-1].method,
+            "size": result.size_mb / result.candidates[0].size_mb,
         }
 
-    def reference(self) -> dict[str, Any]:
-        return self.measure("onnx", self.float_files["onnx"])
+    def speedups(self, target: str, columns: list[str]) -> dict[str, Any]:
+        pixels = np.array(self._test_photos[0][:1])
+        runners = [open_runner(target, self.file(target, column), None, threads=1) for column in (_FLOAT, *columns)]
+        floats, *others = map(np.median, time_calls([partial(runner.execute, pixels) for runner in runners], 0.3))
+        return {column: float(floats / ms) for column, ms in zip(columns, others, strict=True)}
 
-    def quantize(self, target: str, name: str) -> dict[str, Any]:
-        with TemporaryDirectory() as folder:
-            started, notes = monotonic(), {}
-            if name == "edgekit":
-                try:
-                    result = edgekit.export(self.run.path, target=target, precision="int8", out=folder)
-                except TooInaccurate as refusal:
-                    return {"refused": str(refusal)}
-                notes = {"method": result.candidates[-1].method, "estimate": result.candidates[-1].accuracy.drop}
-                file = Path(folder, self.float_files[target].name)
-            else:
-                sample = self.run.sample()
-                calibration = prepared(sample.train_pixels[:256], self.run.preprocessing)
-                photos = Photos(calibration, sample.val_pixels, sample.val_labels)
-                file = PEERS[target][name](self.float_files[target], Path(folder), photos)
-            return {"seconds": monotonic() - started, **notes, **self.measure(target, file)}
+    @cached_property
+    def _test_photos(self) -> tuple[Pixels, Indices]:
+        photos = read_classes(find_splits(self.data)["test"])
+        pixels = decode_cached([photo.path for photo in photos], self.run.preprocessing).pixels
+        return pixels, label_indices(photos, self.run.classes)
+
+    def _top1(self, runner: Runner) -> float:
+        pixels, labels = self._test_photos
+        return 100 * float((runner.run_all(pixels).probabilities.argmax(1) == labels).mean())
 
 
 def quantization_table(data_folders: list[Path], work: Path, students: list[str], epochs: int, size: int) -> str:
@@ -85,27 +97,28 @@ def quantization_table(data_folders: list[Path], work: Path, students: list[str]
             if not (folder / "run" / RUN_FILE).exists():
                 edgekit.distill(data, out=folder / "run", student=name, size=size, epochs=epochs)
             student = _Student(Run(folder / "run"), data)
-            reference = recorded(folder / "float.json", student.reference)["top1"]
-            for target, peers in PEERS.items():
+            reference = recorded(folder / "float.json", student.write_floats)["top1"]
+            # TensorRT's graph has no peer here, and runs in a stand-in, so one data set is enough for it.
+            for target in (*PEERS, *(["trt"] if data == data_folders[0] else [])):
                 cells = {
                     column: recorded(folder / f"{target}-{column}.json", partial(student.quantize, target, column))
-                    for column in ("edgekit", *peers)
+                    for column in ("edgekit", *PEERS.get(target, ()))
                 }
-                ours = cells["edgekit"]
-                drops += [reference - ours["top1"]] if "top1" in ours else []
-                how = f"{ours['method']}; {ours['size']:.0%}; {ours['seconds']:.0f} s" if "top1" in ours else ""
-                texts = [_cell(cells.get(column), reference) for column in _COLUMNS]
+                ours, speedups, how = cells["edgekit"], {}, ""
+                if target in PEERS:
+                    written = [column for column, cell in cells.items() if "top1" in cell]
+                    speedups = recorded(folder / f"{target}-speed.json", partial(student.speedups, target, written))
+                    drops += [reference - ours["top1"]] if "top1" in ours else []
+                if "top1" in ours:
+                    how = f"{ours['method']}; {ours['size']:.0%}"
+                texts = [_cell(cells.get(column), reference, speedups.get(column)) for column in _COLUMNS]
                 rows.append([name.partition(".")[0], data.name, target, f"{reference:.1f}", *texts, how])
-    header = ["Student", "Data", "Target", "FP32", *_COLUMNS, "edgekit's method; size; time"]
-    summary = f"edgekit shipped {len(drops)} of {len(rows)}, losing {np.mean(drops):.2f} points on average"
+    header = ["Student", "Data", "Target", "FP32", *_COLUMNS, "edgekit's method; size"]
+    summary = f"In {len(drops)} ONNX and OpenVINO cells, edgekit loses {np.mean(drops):.2f} points on average"
     return f"{markdown(header, rows)}\n\n{summary} and {max(drops):.2f} at most."
 
 
-def _cell(result: dict[str, Any] | None, reference: float) -> str:
+def _cell(result: dict[str, Any] | None, reference: float, speedup: float | None) -> str:
     if result is None or "refused" in result:
         return "refused" if result else ""
-    return f"{result['top1'] - reference:+.1f} ({result['speedup']:.1f}x)"
-
-
-def _bytes(file: Path) -> int:
-    return file.stat().st_size + (file.with_suffix(".bin").stat().st_size if file.suffix == ".xml" else 0)
+    return f"{result['top1'] - reference:+.1f}" + (f" ({speedup:.1f}x)" if speedup else "")

@@ -54,6 +54,15 @@ class Graph:
         consumers = self.consumers[tensor]
         return consumers[0] if len(consumers) == 1 and tensor not in self.outputs else None
 
+    def skip_branch(self, node: NodeProto) -> str | None:
+        """If the node adds a convolution's output to another activation, that other one."""
+        if node.op_type != "Add" or self.constants.keys() & set(node.input):
+            return None
+        from_conv = [name in self.producer and self.producer[name].op_type == "Conv" for name in node.input]
+        mains = [side for side in (0, 1) if from_conv[side]]
+        mains.sort(key=lambda side: self.sole_consumer(node.input[side]) is None)
+        return str(node.input[1 - mains[0]]) if mains else None
+
     def copy(self) -> "Graph":
         twin = copy(self)
         twin.constants = {name: value.detach().clone() for name, value in self.constants.items()}

@@ -42,24 +42,16 @@ class Int8Model:
 
     def integer_nodes(self) -> list[NodeProto]:
         graph = self.graph
-        layer_outputs = {layer.output[0] for layer in graph.layers if layer.op_type == "Conv"}
         return [
             node
             for node in graph.nodes
-            if node.name not in self.kept_float
-            and (
-                graph.is_layer(node)
-                or (  # a convolution's residual connection
-                    self.rounds_outputs
-                    and node.op_type == "Add"
-                    and layer_outputs.intersection(node.input)
-                    and not graph.constants.keys() & set(node.input)
-                )
-            )
+            if node.name not in self.kept_float and (graph.is_layer(node) or graph.skip_branch(node))
         ]
 
     def activations_of(self, node: NodeProto) -> list[str]:
         """The tensors that are rounded because this node computes in integers."""
+        if not self.rounds_outputs and (skip := self.graph.skip_branch(node)):
+            return [skip]  # the sum then fuses into the other branch's convolution
         inputs = [name for name in node.input if name not in self.graph.constants]
         if not self.rounds_outputs or node.op_type in ("Gemm", "MatMul"):  # rounded logits would tie
             return inputs

@@ -13,6 +13,8 @@ import onnx
 from edgekit.quantize.int8 import Int8Model
 from edgekit.runtime.arrays import Pixels
 
+_MARKER = ".marker"
+
 
 def to_qdq(model: Int8Model, example: Pixels) -> onnx.ModelProto:
     from onnxruntime.quantization import QuantType, quantize_static
@@ -21,9 +23,19 @@ def to_qdq(model: Int8Model, example: Pixels) -> onnx.ModelProto:
     graph.constants = {name: rounded(name, value) for name, value in graph.constants.items()}
     nodes = model.integer_nodes()
     nodes += [fused for node in nodes if (fused := model.fused_activation(node)) is not None]
+    float_model = graph.to_onnx()
+    if not model.rounds_outputs:
+        # The quantizer would round both branches of a sum, so it is shown a reader of the skip branch alone.
+        markers = [
+            onnx.helper.make_node("Identity", model.activations_of(node), [node.name + _MARKER], node.name + _MARKER)
+            for node in nodes
+            if node.op_type == "Add"
+        ]
+        float_model.graph.node.extend(markers)
+        nodes = [node for node in nodes if node.op_type != "Add"] + markers
     with TemporaryDirectory() as folder, _without_advice():
         source, written = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-        onnx.save(graph.to_onnx(), source)
+        onnx.save(float_model, source)
         quantize_static(
             source,
             written,
@@ -35,10 +47,18 @@ def to_qdq(model: Int8Model, example: Pixels) -> onnx.ModelProto:
             extra_options={
                 "TensorQuantOverrides": _overrides(model),
                 "QuantizeBias": model.rounds_outputs,
-                "OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul", *([] if model.rounds_outputs else ["Conv"])],
+                "OpTypesToExcludeOutputQuantization": [
+                    "Gemm",
+                    "MatMul",
+                    "Identity",
+                    *([] if model.rounds_outputs else ["Conv"]),
+                ],
             },
         )
         result = onnx.load(written)
+    for entries in (result.graph.node, result.graph.value_info):
+        for entry in [entry for entry in entries if entry.name.endswith(_MARKER)]:
+            entries.remove(entry)
     if model.rounds_outputs:
         _shield_float_layers(result, model.kept_float)
     return result

@@ -63,11 +63,13 @@ _OPERATORS: dict[str, Callable[..., Tensor]] = {
     "MatMul": lambda a, x, y: x @ y,
     "MaxPool": _max_pool,
     "Mul": lambda a, x, y: x * y,
+    "Pow": lambda a, x, power: x**power,
     "ReduceMean": _reduce_mean,
     "Relu": lambda a, x: x.relu(),
     "Reshape": lambda a, x, shape: x.reshape([side or x.shape[i] for i, side in enumerate(shape.tolist())]),
     "Sigmoid": lambda a, x: x.sigmoid(),
     "Softmax": lambda a, x: x.softmax(a.get("axis", -1)),
+    "Sqrt": lambda a, x: x.sqrt(),
     "Sub": lambda a, x, y: x - y,
     "Transpose": lambda a, x: x.permute(a["perm"]),
 }

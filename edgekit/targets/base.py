@@ -17,4 +17,5 @@ class Target:
     # Writes a float or Q/DQ graph into a folder, and returns the files: the one to open comes first.
     write: Callable[[onnx.ModelProto, Precision, Path], list[Path]]
     libraries: tuple[str, ...]  # whose versions the manifest records
+    highest_opset: int = 20
     check_profile: Callable[[Profile], None] = lambda profile: None

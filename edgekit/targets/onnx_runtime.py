@@ -10,14 +10,18 @@ from edgekit.targets.base import Target
 
 
 def write_onnx(model: onnx.ModelProto, precision: Precision, folder: Path) -> list[Path]:
+    onnx.save(finished(model, precision), folder / "model.onnx")
+    return [folder / "model.onnx"]
+
+
+def finished(model: onnx.ModelProto, precision: Precision) -> onnx.ModelProto:
     model = to_fp16(model) if precision == "fp16" else model
     # The quantizer declares domains that the graph does not use, and strict parsers stumble over them.
     domains = {node.domain for node in model.graph.node}
     for unused in [opset for opset in model.opset_import if opset.domain not in domains]:
         model.opset_import.remove(unused)
     onnx.checker.check_model(model)
-    onnx.save(model, folder / "model.onnx")
-    return [folder / "model.onnx"]
+    return model
 
 
 ONNX = Target("onnx", "cpu", rounds_outputs=True, write=write_onnx, libraries=("onnx", "onnxruntime"))

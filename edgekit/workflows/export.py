@@ -128,7 +128,7 @@ def _prepare_trial(
         )
 
     model = run.deployed()
-    graph = Graph(trace(model, run.classes, profile.opset))
+    graph = Graph(trace(model, run.classes, min(profile.opset, target.highest_opset)))
     # Three photos, where tracing saw two: a frozen batch size shows here.
     some = evidence.views[:3]
     actual = write(graph.to_onnx(), "fp32").open_runner(0).run(some)

@@ -32,7 +32,8 @@ def test_the_file_really_has_its_precision(exported):
     # Without OpenVINO's XML, which is large beside so small a model.
     weights = next(path for path in exported.bundle.glob("model.*") if path.suffix != ".xml")
     share = weights.stat().st_size / 1e6 / exported.candidates[0].size_mb
-    assert share == pytest.approx({"fp32": 1, "fp16": 0.5, "int8": 0.3}[exported.precision], abs=0.08)
+    int8_share = 1 if exported.target == "trt" else 0.3  # TensorRT rounds the weights as it builds
+    assert share == pytest.approx({"fp32": 1, "fp16": 0.5, "int8": int8_share}[exported.precision], abs=0.08)
 
 
 def test_the_readme_code_gives_what_predict_gives(exported, photos, tmp_path):
@@ -56,7 +57,7 @@ def test_tensorrt_int8_is_symmetric_with_float_biases_and_names_its_stand_in(run
     model = onnx.load(tmp_path / "model.onnx")
     constants = {tensor.name: to_array(tensor) for tensor in model.graph.initializer}
     producers = {name: node for node in model.graph.node for name in node.output}
-    assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 17)]
+    assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 16)]
     assert json.loads({entry.key: entry.value for entry in model.metadata_props}["labels"]) == ["blue", "green", "red"]
     for node in model.graph.node:
         if node.op_type.endswith("uantizeLinear"):
