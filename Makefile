@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PYTHON38 ?= python3.8
 BIN := .venv/bin
 
 .PHONY: demo test lint wheel-check
@@ -17,6 +18,12 @@ lint: .venv/installed
 
 wheel-check: .venv/installed
 	bash .ci/wheel-check
+
+# JetPack 5's Python, without torch. The tests run runtime.pyz on it, and skip that where it is absent.
+.venv/py38/installed:
+	$(PYTHON38) -m venv .venv/py38
+	.venv/py38/bin/pip install numpy pillow onnxruntime
+	touch $@
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

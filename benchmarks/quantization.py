@@ -18,11 +18,12 @@ from edgekit.quantize.graph import Graph
 from edgekit.quantize.verdict import TooInaccurate
 from edgekit.runtime.arrays import Indices, Pixels
 from edgekit.runtime.bundle import Bundle
-from edgekit.runtime.runners import Runner, open_runner
-from edgekit.runtime.timing import time_calls
+from edgekit.runtime.documents import RUN_FILE
+from edgekit.runtime.runners import ModelFile, Runner, open_runner
+from edgekit.runtime.timing import race
 from edgekit.targets import TARGETS
 from edgekit.targets.tracing import trace
-from edgekit.training.runs import RUN_FILE, Run
+from edgekit.training.runs import Run
 
 STUDENTS = [
     "mobilenetv4_conv_small.e2400_r224_in1k",
@@ -42,15 +43,15 @@ class _Student:
     def folder(self, target: str, column: str) -> Path:
         return self.run.path.parent / f"{target}-{column}"
 
-    def file(self, target: str, column: str) -> Path:
-        return self.folder(target, column) / ("model.xml" if target == "openvino" else "model.onnx")
+    def file(self, target: str, column: str) -> ModelFile:
+        return ModelFile(target, self.folder(target, column) / ("model.xml" if target == "openvino" else "model.onnx"))
 
     def write_floats(self) -> dict[str, Any]:
         graph = Graph(trace(self.run.deployed(), self.run.classes, 17)).to_onnx()
         for target in PEERS:
             self.folder(target, _FLOAT).mkdir(exist_ok=True)
             TARGETS[target].write(graph, "fp32", self.folder(target, _FLOAT))
-        return {"top1": self._top1(open_runner("onnx", self.file("onnx", _FLOAT), None))}
+        return {"top1": self._top1(open_runner(self.file("onnx", _FLOAT)))}
 
     def quantize(self, target: str, column: str) -> dict[str, Any]:
         out = self.folder(target, column)
@@ -59,9 +60,9 @@ class _Student:
             calibration = prepared(sample.train_pixels[:256], self.run.preprocessing)
             out.mkdir(exist_ok=True)
             PEERS[target][column](
-                self.file(target, _FLOAT), out, Photos(calibration, sample.val_pixels, sample.val_labels)
+                self.file(target, _FLOAT).path, out, Photos(calibration, sample.val_pixels, sample.val_labels)
             )
-            return {"top1": self._top1(open_runner(target, self.file(target, column), None))}
+            return {"top1": self._top1(open_runner(self.file(target, column)))}
         try:
             result = edgekit.export(self.run.path, target=target, precision="int8", out=out, force=True)
         except TooInaccurate as refusal:
@@ -74,9 +75,9 @@ class _Student:
 
     def speedups(self, target: str, columns: list[str]) -> dict[str, Any]:
         pixels = np.array(self._test_photos[0][:1])
-        runners = [open_runner(target, self.file(target, column), None, threads=1) for column in (_FLOAT, *columns)]
-        floats, *others = map(np.median, time_calls([partial(runner.execute, pixels) for runner in runners], 0.3))
-        return {column: float(floats / ms) for column, ms in zip(columns, others, strict=True)}
+        runners = [open_runner(self.file(target, column), threads=1) for column in (_FLOAT, *columns)]
+        floats, *others = race(runners, pixels, 0.3)
+        return {column: floats / ms for column, ms in zip(columns, others, strict=True)}
 
     @cached_property
     def _test_photos(self) -> tuple[Pixels, Indices]:

@@ -1,7 +1,6 @@
-"""Notes and progress bars, on stderr. `logging.getLogger("edgekit").setLevel("ERROR")` silences both."""
+"""Progress bars, on stderr. Silencing the notes silences them too."""
 
 import logging
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
@@ -9,18 +8,9 @@ from time import monotonic
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from edgekit.runtime.notes import log
 
-class _Stderr(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time: a live bar swaps sys.stderr to keep notes above it.
-        print(self.format(record), file=sys.stderr, flush=True)
-
-
-log = logging.getLogger("edgekit")
-log.addHandler(_Stderr())
-log.propagate = False
-if log.level == logging.NOTSET:
-    log.setLevel(logging.INFO)
+__all__ = ["log", "progress"]
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import edgekit
 from edgekit.cli import printing
+from edgekit.runtime import text
 
 _STARTED = monotonic()
 
@@ -25,12 +26,17 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Force = Annotated[bool, Option("--force", help="Write over what is in the output folder.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A run or a bundle.")]
 Threads = Annotated[int, Option(min=0, metavar="N", help="CPU threads; 0 uses all cores.")]
+Device = Annotated[str | None, Option(metavar="ssh://USER@HOST", help="A Linux board to run on.")]
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
         print(edgekit.__version__)
         raise typer.Exit
+
+
+def _on(device: str | None) -> list[str]:
+    return ["--device", device] if device else []
 
 
 @app.callback()
@@ -50,7 +56,7 @@ def demo(
 ) -> None:
     """Run the whole job on a built-in sample."""
     result = edgekit.demo(out, force=force)
-    printing.show(result, printing.demo, json)
+    text.show(result, printing.demo, json)
     printing.name_next("distill", "YOUR_PHOTOS")
 
 
@@ -87,7 +93,7 @@ def distill(
         force=force,
         started=_STARTED,
     )
-    printing.show(result, printing.distill, json)
+    text.show(result, printing.distill, json)
     printing.name_next("export", result.run, "--target", "onnx")
 
 
@@ -109,6 +115,7 @@ def export(
     data: Annotated[Path | None, Option(metavar="FOLDER", help="A checkpoint's class folders.")] = None,
     architecture: Annotated[str | None, Option(metavar="NAME", help="A checkpoint's timm name.")] = None,
     size: Annotated[int | None, Option(metavar="PX", help="A checkpoint's input size.")] = None,
+    device: Device = None,
     force: Force = False,
     json: Json = False,
 ) -> None:
@@ -127,13 +134,17 @@ def export(
             data=data,
             architecture=architecture,
             size=size,
+            device=device,
             force=force,
         )
     except TooInaccurate as refusal:
         printing.note(printing.candidates(refusal.candidates))
         raise
-    printing.show(result, printing.export, json)
-    printing.name_next("bench", result.bundle)
+    text.show(result, printing.export, json)
+    if result.verified_with:
+        printing.name_next("bench", result.bundle, *_on(device))
+    else:
+        printing.name_next("verify", result.bundle, "--device", "ssh://USER@JETSON")
 
 
 @app.command()
@@ -144,15 +155,12 @@ def predict(
     json: Json = False,
 ) -> None:
     """Label photos. Exits with 2 if one could not be read."""
-    from edgekit.workflows.predict import stream_predictions
+    from edgekit.runtime.predictor import stream_predictions
+    from edgekit.workflows.opening import open_model
 
-    failures = 0
-    for prediction in stream_predictions(model, *photos, threads=threads):
-        printing.show(prediction.to_json(), printing.prediction, json)
-        failures += prediction.error is not None
+    status = text.show_predictions(stream_predictions(open_model(model), photos, threads), json)
     printing.name_next("eval", model, "LABELLED_PHOTOS")
-    if failures:
-        raise typer.Exit(2)
+    raise typer.Exit(status)
 
 
 @app.command("eval")
@@ -163,9 +171,10 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Measure accuracy on labelled photos."""
-    printing.show(edgekit.eval(model, data, threads=threads), printing.evaluation, json)
-    is_run = (model / "run.json").exists()
-    printing.name_next(*(("export", model, "--target", "onnx") if is_run else ("bench", model)))
+    from edgekit.workflows.opening import is_run
+
+    text.show(edgekit.eval(model, data, threads=threads), printing.evaluation, json)
+    printing.name_next(*(("export", model, "--target", "onnx") if is_run(model) else ("bench", model)))
 
 
 @app.command()
@@ -175,23 +184,25 @@ def bench(
     batch: Annotated[int, Option(metavar="N", help="Photos in each call.")] = 1,
     seconds: Annotated[float, Option(metavar="S", help="How long to time each bundle.")] = 2.0,
     photo: Annotated[Path | None, Option(metavar="FILE", help="Your own photo, for the photo-to-label time.")] = None,
+    device: Device = None,
     json: Json = False,
 ) -> None:
-    """Measure latency, throughput, load time and memory."""
-    results = edgekit.bench(*bundles, threads=threads, batch=batch, seconds=seconds, photo=photo)
-    printing.show(results, printing.bench, json)
-    printing.name_next("verify", bundles[0])
+    """Measure latency, throughput, load time, memory and power."""
+    results = edgekit.bench(*bundles, threads=threads, batch=batch, seconds=seconds, photo=photo, device=device)
+    text.show(results, text.bench, json)
+    printing.name_next("verify", bundles[0], *_on(device))
 
 
 @app.command()
 def verify(
     bundle: Annotated[Path, Argument(metavar="BUNDLE")],
     data: Annotated[Path | None, Option(metavar="FOLDER", help="Also compare on these photos.")] = None,
+    device: Device = None,
     json: Json = False,
 ) -> None:
     """Check that a bundle answers here as it did at export. Exits with 1 if not."""
-    result = edgekit.verify(bundle, data=data)
-    printing.show(result, printing.verification, json)
+    result = edgekit.verify(bundle, data=data, device=device)
+    text.show(result, text.verification, json)
     if not result.passed:
         printing.name_next("export", "--target", "TARGET", "--precision", "fp32")
         raise typer.Exit(1)
@@ -201,12 +212,12 @@ def verify(
 @app.command()
 def recipes(json: Json = False) -> None:
     """List the recipes and calibration profiles."""
-    printing.show(edgekit.recipes(), printing.recipes, json)
+    text.show(edgekit.recipes(), printing.recipes, json)
     printing.name_next("distill", "YOUR_PHOTOS", "--recipe", "default")
 
 
 @app.command()
 def doctor(json: Json = False) -> None:
     """Show what this machine can do."""
-    printing.show(edgekit.doctor(), printing.doctor, json)
+    text.show(edgekit.doctor(), printing.doctor, json)
     printing.name_next("demo")

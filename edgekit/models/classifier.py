@@ -24,8 +24,8 @@ def as_maps(unpooled: Tensor, backbone: nn.Module) -> Tensor:
         return unpooled.permute(0, 3, 1, 2) if getattr(backbone, "output_fmt", "") == "NHWC" else unpooled
     if unpooled.ndim == 3:  # a square of patch tokens, after any class and register tokens
         side = math.isqrt(int(unpooled.shape[1]) - getattr(backbone, "num_prefix_tokens", 0))
-        channels_last: Tensor = unpooled[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
-        return channels_last
+        maps: Tensor = unpooled[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+        return maps
     return unpooled[..., None, None]
 
 

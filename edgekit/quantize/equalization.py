@@ -79,7 +79,7 @@ def _even_out(graph: Graph, stream: _Stream, peaks: Tensor) -> None:
 
 
 def _follows_hard_swish(graph: Graph, name: str) -> bool:
-    return graph.producer[name].op_type == "HardSwish"
+    return bool(graph.producer[name].op_type == "HardSwish")
 
 
 def _walled_in(graph: Graph, rounds_outputs: bool) -> list[str]:

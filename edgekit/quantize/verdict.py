@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple, NoReturn
 
-import numpy as np
 import onnx
 
 from edgekit.progress import log
@@ -19,8 +19,8 @@ from edgekit.quantize.qdq import to_qdq
 from edgekit.runtime.arrays import Floats
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.hardware import hardware_kind
-from edgekit.runtime.runners import Runner
-from edgekit.runtime.timing import time_calls
+from edgekit.runtime.runners import ModelFile, Runner, open_runner
+from edgekit.runtime.timing import race
 from edgekit.settings.profile import Precision, Profile
 
 _WORTHWHILE_SPEEDUP = 1.05
@@ -32,20 +32,34 @@ class Written:
     """A model on disk in the target's format."""
 
     files: list[Path]
-    open_runner: Callable[[int], Runner]  # takes the number of threads
+    model: ModelFile
+
+    def open_runner(self, threads: int = 0) -> Runner:
+        return open_runner(self.model, threads)
+
+
+# Times models side by side on a device. Returns each one's milliseconds, and what ran it.
+DeviceTimer = Callable[[list[Written]], list[tuple[float, str]]]
 
 
 @dataclass
 class Candidate:
-    precision: Precision
+    precision: str
     method: str
     size_mb: float
     accuracy: Comparison
-    p50_ms: float  # batch 1, one thread, on this machine
-    speedup: float  # over FP32, timed in turns with it
+    p50_ms: float | None  # batch 1, one thread; None for a candidate that the device did not time
+    speedup: float | None  # over the float model, timed in turns with it
     engine: str
     stands_in_for: str | None
+    timed_on: str | None = None  # the device, if it was not this machine
     verdict: str = ""
+
+
+class _Entry(NamedTuple):
+    candidate: Candidate
+    written: Written
+    probabilities: Floats
 
 
 @dataclass(frozen=True)
@@ -76,84 +90,106 @@ class Trial:
     evidence: Evidence
     material: Material
     max_drop: float
-    _tried: list[tuple[Candidate, Written, Floats]] = field(default_factory=list)
+    device_timer: DeviceTimer | None = None
+    _tried: list[_Entry] = field(default_factory=list)
     _sensitivity: dict[str, float] = field(default_factory=dict)
 
-    def decide(self, forced: Precision | None) -> Verdict:
-        self._measure("fp32", "float", self.graph.to_onnx())
-        # Only the profile's own kind of machine may choose by timing: a laptop never chooses for a phone.
-        timed = not forced and hardware_kind() in self.profile.hardware
-        order: list[Precision] = [forced] if forced else ["int8"] if timed else self.profile.prefer
-        accepted = next((found for precision in order if (found := self._reach(precision, timed))), None)
-        candidates = [candidate for candidate, _, _ in self._tried]
-        if accepted is None and forced:
-            raise self._refusal(forced, candidates)
-        chosen = accepted or candidates[0]
-        if forced:
-            chosen.verdict = "chosen: asked for"
-        elif timed and accepted:
-            chosen.verdict = "chosen: fastest within the limit"
-        elif accepted:
-            chosen.verdict = f"chosen: what the {self.profile.name} profile prefers"
-        else:
-            chosen.verdict = "chosen: nothing smaller is worth it"
-        candidates[0].verdict = candidates[0].verdict or "the reference"
-        _, written, probabilities = next(entry for entry in self._tried if entry[0] is chosen)
-        return Verdict(chosen, written, probabilities, candidates, self._sensitivity)
+    @cached_property
+    def float_file(self) -> Written:
+        return self.write(self.graph.to_onnx(), "fp32")
 
-    def _reach(self, precision: Precision, timed: bool) -> Candidate | None:
+    def decide(self, forced: Precision | None) -> Verdict:
+        reference = self._measure("float", self.float_file)
+        if forced:
+            chosen, reason = self._reach(forced) or self._refuse(forced), "asked for"
+            self._time_on_device([chosen])
+        elif self.device_timer:
+            chosen, reason = self._fastest_on_device(), "fastest on the device within the limit"
+        # Only the profile's own kind of machine may choose by timing: a laptop never chooses for a phone.
+        elif hardware_kind() in self.profile.hardware:
+            chosen, reason = self._reach("int8", timed=True) or reference, "fastest within the limit"
+        else:
+            chosen, reason = self._first_of(self.profile.prefer), f"what the {self.profile.name} profile prefers"
+        if chosen is reference and not forced and len(self._tried) > 1:
+            reason = "nothing smaller is worth it"
+        reference.candidate.verdict = reference.candidate.verdict or "the reference"
+        chosen.candidate.verdict = f"chosen: {reason}"
+        return Verdict(*chosen, [entry.candidate for entry in self._tried], self._sensitivity)
+
+    def _first_of(self, precisions: list[Precision]) -> _Entry:
+        return next(filter(None, map(self._reach, precisions)), self._tried[0])
+
+    def _fastest_on_device(self) -> _Entry:
+        floating = self._first_of([precision for precision in self.profile.prefer if precision != "int8"])
+        integer = self._reach("int8")
+        self._time_on_device([floating, *filter(None, [integer])])
+        if integer is None:
+            return floating
+        wins = (integer.candidate.speedup or 0) >= _WORTHWHILE_SPEEDUP
+        winner, loser = (integer, floating) if wins else (floating, integer)
+        loser.candidate.verdict = "slower on the device" if wins else "no faster than float on the device"
+        return winner
+
+    def _time_on_device(self, entries: list[_Entry]) -> None:
+        timings = self.device_timer([entry.written for entry in entries]) if self.device_timer else []
+        for (candidate, _, _), (ms, device) in zip(entries, timings, strict=False):
+            candidate.p50_ms, candidate.speedup, candidate.timed_on = ms, round(timings[0][0] / ms, 2), device
+
+    def _reach(self, precision: Precision, timed: bool = False) -> _Entry | None:
         """The first acceptable candidate of this precision."""
         if precision == "fp32":
-            return self._tried[0][0]
+            return self._tried[0]
         if precision == "fp16":
-            candidate = self._measure("fp16", "half", self.graph.to_onnx())
+            candidate = self._measure("half", self.write(self.graph.to_onnx(), "fp16")).candidate
             if (peak := largest_value(self.graph, self.material.calibration)) > SAFE_PEAK:
                 candidate.verdict = f"values reach {peak:.3g}, too near FP16's limit of 65504"
         else:
             judge = partial(self._judge_rung, timed)
             self._sensitivity = climb(self.graph, self.profile, self.rounds_outputs, self.material, judge)
-            candidate = self._tried[-1][0]
-        return None if candidate.verdict else candidate
+        return None if self._tried[-1].candidate.verdict else self._tried[-1]
 
     def _judge_rung(self, timed: bool, method: str, model: Int8Model) -> bool:
-        candidate = self._measure("int8", method, to_qdq(model, self.material.calibration))
-        if timed and candidate.speedup < _WORTHWHILE_SPEEDUP:
+        candidate = self._measure(method, self.write(to_qdq(model, self.material.calibration), "int8")).candidate
+        if timed and (candidate.speedup or 0) < _WORTHWHILE_SPEEDUP:
             candidate.verdict = "no faster than float here"  # and no higher rung is faster than this one
             return True
         return not candidate.verdict
 
-    def _measure(self, precision: Precision, method: str, model: onnx.ModelProto) -> Candidate:
-        written = self.write(model, precision)
-        runner = written.open_runner(0)
+    def _measure(self, method: str, written: Written) -> _Entry:
+        runner = written.open_runner()
         probabilities = runner.run_all(self.evidence.views).probabilities
-        _, float_file, reference = self._tried[0] if self._tried else (None, written, probabilities)
-        accuracy = self.evidence.compare(probabilities, reference)
-        calls = [partial(file.open_runner(1).execute, self.evidence.views[:1]) for file in (written, float_file)]
-        p50, float_p50 = (float(np.median(times)) for times in time_calls(calls, _TIMING_SECONDS))
+        accuracy = self.evidence.compare(probabilities, self._tried[0].probabilities if self._tried else probabilities)
         candidate = Candidate(
-            precision=precision,
+            precision=written.model.precision,
             method=method,
             size_mb=round(sum(file.stat().st_size for file in written.files) / 1e6, 2),
             accuracy=accuracy,
-            p50_ms=round(p50, 3),
-            speedup=round(float_p50 / p50, 2) if self._tried else 1.0,
+            p50_ms=None,
+            speedup=None,
             engine=runner.engine,
             stands_in_for=runner.stands_in_for,
             verdict="" if accuracy.within(self.max_drop) else f"loses more than {self.max_drop:g} points",
         )
-        log.info("%s, %s: validation %.1f%%, drop %.2f points", precision, method, accuracy.val_top1, accuracy.drop)
-        self._tried.append((candidate, written, probabilities))
-        return candidate
+        if self.device_timer is None:
+            rivals = [self.float_file, written] if self._tried else [written]
+            times = race([file.open_runner(1) for file in rivals], self.evidence.views[:1], _TIMING_SECONDS)
+            candidate.p50_ms, candidate.speedup = times[-1], round(times[0] / times[-1], 2)
+        log.info(
+            "%s, %s: validation %.1f%%, drop %.2f points", candidate.precision, method, accuracy.val_top1, accuracy.drop
+        )
+        self._tried.append(_Entry(candidate, written, probabilities))
+        return self._tried[-1]
 
-    def _refusal(self, forced: Precision, candidates: list[Candidate]) -> TooInaccurate:
+    def _refuse(self, forced: Precision) -> NoReturn:
+        candidates = [entry.candidate for entry in self._tried]
         best = min(candidates[1:], key=lambda candidate: candidate.accuracy.drop)
         if not best.verdict.startswith("loses"):
-            return TooInaccurate(
+            raise TooInaccurate(
                 f"{forced} is unsafe: {best.verdict}. No bundle was written. Use --precision fp32.", candidates
             )
         closest = math.ceil(round(best.accuracy.drop * 10, 6)) / 10
         message = f"{forced} loses {best.accuracy.drop:g} points at best, over the limit of {self.max_drop:g}."
-        return TooInaccurate(
+        raise TooInaccurate(
             f"{message} No bundle was written. Accept it with --max-drop {closest:g}, or use --precision auto.",
             candidates,
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Dict, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     Indices = NDArray[np.int64]
 else:  # The NumPy of JetPack 5 has no `numpy.typing`.
     Pixels = Floats = Indices = np.ndarray
+
+Arrays = Dict[str, Any]  # a graph's inputs or outputs, by name
+INPUT = "pixels"
 
 
 class Outputs(NamedTuple):

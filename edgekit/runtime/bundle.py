@@ -8,7 +8,7 @@ from typing import Any
 from .documents import checked_file, reading
 from .errors import EdgekitError
 from .photos import Preprocessing
-from .runners import Runner, open_runner
+from .runners import ModelFile, Runner, open_runner
 
 BUNDLE_FORMAT = 1
 MANIFEST = "manifest.json"
@@ -29,6 +29,7 @@ class Bundle:
             self.classes: list[str] = list(manifest["classes"])
             self.preprocessing = Preprocessing(**manifest["preprocessing"])
             self.unknown_below = float(manifest["unknown"]["threshold"])
+            self.tolerances = {key: float(manifest["tolerances"][key]) for key in ("probability", "embedding")}
             self.hashes: dict[str, str] = dict(manifest["files"])
             self.model_files = [str(name) for name in manifest["model_files"]]
             if not self.model_files:
@@ -45,4 +46,4 @@ class Bundle:
 
     def open_runner(self, threads: int = 0, plain: bool = False) -> Runner:
         graph, *_ = [self.file(name) for name in self.model_files]
-        return open_runner(self.target, graph, self._weight_bits, threads, plain)
+        return open_runner(ModelFile(self.target, graph, self.precision, self._weight_bits), threads, plain)

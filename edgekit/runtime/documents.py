@@ -10,6 +10,8 @@ from typing import Any, Iterator, Mapping
 
 from .errors import EdgekitError, first_line
 
+RUN_FILE = "run.json"
+
 
 def write_json(path: Path, document: Any) -> None:
     path.write_text(json.dumps(document, indent=1, ensure_ascii=True, allow_nan=False) + "\n", "utf-8")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Iterable, Mapping, TypeVar
+from typing import Iterable, Iterator, Mapping, TypeVar
 
 T = TypeVar("T")
 
@@ -30,6 +32,29 @@ def look_up(kind: str, name: str, table: Mapping[str, T]) -> T:
     if name.lower() not in table:
         raise EdgekitError(f"There is no {kind} '{name}'. {suggestion(name, table)}")
     return table[name.lower()]
+
+
+def missing_library(error: ImportError) -> str:
+    if not isinstance(error, ModuleNotFoundError):
+        return f"A library does not load ({first_line(error)}). Reinstall it."
+    name = str(error.name).partition(".")[0].replace("PIL", "pillow")
+    return f"{name} is not installed for {sys.executable}. Run: {sys.executable} -m pip install {name}"
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    """Ends a command that meets a user's mistake with one message, and status 2."""
+    try:
+        yield
+        return
+    except EdgekitError as error:
+        message = str(error)
+    except ImportError as error:
+        message = missing_library(error)
+    except OSError as error:  # a full disk, a missing permission: the user's to fix too
+        message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    print(f"Error: {message.strip()}", file=sys.stderr)
+    sys.exit(2)
 
 
 def first_line(error: BaseException) -> str:

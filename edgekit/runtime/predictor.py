@@ -12,10 +12,13 @@ from PIL import Image
 
 from .arrays import Floats, Outputs, Pixels
 from .bundle import Bundle
-from .errors import PhotoError
+from .errors import EdgekitError, PhotoError
+from .files import expand_photos
+from .notes import log
 from .photos import Photo, Preprocessing, prepare, prepare_many
 from .runners import Runner
 from .runners.base import BATCH_SIZE
+from .text import engine_of
 
 
 class Model(Protocol):
@@ -54,6 +57,8 @@ class Predictor:
     """
 
     def __init__(self, model: str | Path | Model, threads: int = 0) -> None:
+        if threads < 0:
+            raise EdgekitError(f"--threads must be 0 or more, not {threads}.")
         self.model: Model = Bundle(model) if isinstance(model, (str, Path)) else model
         self.classes = self.model.classes
         self.runner = self.model.open_runner(threads)
@@ -102,6 +107,15 @@ class Predictor:
         confidence = float(probabilities[best])
         unknown = confidence < self.model.unknown_below
         return Prediction(_path_of(photo), self.classes[best], confidence, unknown, None, probabilities, embedding)
+
+
+def stream_predictions(model: str | Path | Model, paths: Iterable[str | Path], threads: int) -> Iterator[Prediction]:
+    """For files, and all photos below folders."""
+    photos = expand_photos(paths)
+    predictor = Predictor(model, threads)
+    if predictor.runner.stands_in_for:
+        log.warning("Running on %s", engine_of(predictor.runner))
+    return predictor.stream(photos)
 
 
 def _as_many(photos: Any) -> Iterable[Photo]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Iterator, Sequence
 
 import numpy as np
 
-from .arrays import Floats, Outputs, Pixels
-from .bundle import BUNDLE_FORMAT, MANIFEST, REFERENCES, Bundle
+from .arrays import Floats
+from .bundle import BUNDLE_FORMAT, REFERENCES, Bundle
 from .documents import reading
 from .errors import EdgekitError, PhotoError
+from .files import expand_photos
 from .photos import prepare, prepare_many
 from .references import thumbnail
 from .runners import Runner
@@ -32,6 +34,10 @@ class Check:
     tolerance: float
     passed: bool
 
+    @classmethod
+    def of(cls, name: str, error: float, tolerance: float) -> Check:
+        return cls(name, round(float(error), 6), tolerance, bool(error <= tolerance))  # NaN fails
+
 
 @dataclass(frozen=True)
 class VerifyResult:
@@ -42,61 +48,54 @@ class VerifyResult:
     checks: list[Check]
 
 
-def verify_bundle(bundle: Bundle, photos: Sequence[str] = ()) -> VerifyResult:
+def verify_bundle(bundle: Bundle, data: str | Path | None = None) -> VerifyResult:
+    photos = expand_photos([data]) if data is not None else []
     for name in bundle.hashes:
         bundle.file(name)
-    with reading(bundle.path / MANIFEST, "bundle", BUNDLE_FORMAT) as manifest:
-        tolerances = {key: float(manifest["tolerances"][key]) for key in ("probability", "embedding")}
     runner = bundle.open_runner()
     with reading(bundle.file(REFERENCES), "bundle", BUNDLE_FORMAT) as expected:
-        checks = [c for image in expected["images"] for c in _check_reference(bundle, runner, image, tolerances)]
+        checks = [check for image in expected["images"] for check in _check_reference(bundle, runner, image)]
     if photos:
-        checks += _check_photos(bundle, runner, photos, tolerances)
+        checks += _check_photos(bundle, runner, photos)
     passed = all(check.passed for check in checks)
     return VerifyResult(str(bundle.path), runner.engine, runner.stands_in_for, passed, checks)
+
+
+def check_labels(bundle: Bundle, answers: Sequence[tuple[int, Floats]]) -> Check:
+    """Takes each photo's class with its expected probabilities. A near tie may go either way."""
+    changed = [expected.max() - expected[label] > bundle.tolerances["probability"] for label, expected in answers]
+    return Check.of(f"{len(answers)} photos: share of clear labels changed", float(np.mean(changed)), 0.01)
 
 
 def relative_error(actual: Floats, expected: Floats) -> float:
     return float(np.linalg.norm(actual - expected) / max(float(np.linalg.norm(expected)), 1e-12))
 
 
-def _check(name: str, error: float, tolerance: float) -> Check:
-    return Check(name, round(float(error), 6), tolerance, bool(error <= tolerance))  # NaN fails
-
-
-def _check_reference(
-    bundle: Bundle, runner: Runner, image: dict[str, Any], tolerances: dict[str, float]
-) -> Iterator[Check]:
+def _check_reference(bundle: Bundle, runner: Runner, image: dict[str, Any]) -> Iterator[Check]:
+    tolerances = bundle.tolerances
     name = image["file"]
     pixels = prepare(bundle.file(name), bundle.preprocessing)
-    yield _check(f"{name}: pixels", np.abs(thumbnail(pixels) - image["thumbnail"]).max(), _PIXEL_TOLERANCE)
+    yield Check.of(f"{name}: pixels", np.abs(thumbnail(pixels) - image["thumbnail"]).max(), _PIXEL_TOLERANCE)
     # Probabilities near zero would hide a swap of two unlikely classes.
     misplaced = sum(ours != theirs for ours, theirs in zip(bundle.classes, image["probabilities"]))
-    yield _check(f"{name}: classes out of order", misplaced, 0)
+    yield Check.of(f"{name}: classes out of order", misplaced, 0)
     probabilities, embedding = (output[0] for output in runner.run(pixels[None]))
     shift = np.abs(probabilities - list(image["probabilities"].values())).max()
-    yield _check(f"{name}: probabilities", shift, tolerances["probability"])
-    yield _check(f"{name}: embedding", relative_error(embedding, np.array(image["embedding"])), tolerances["embedding"])
+    yield Check.of(f"{name}: probabilities", shift, tolerances["probability"])
+    yield Check.of(
+        f"{name}: embedding", relative_error(embedding, np.array(image["embedding"])), tolerances["embedding"]
+    )
 
 
-def _check_photos(bundle: Bundle, runner: Runner, photos: Sequence[str], tolerances: dict[str, float]) -> list[Check]:
+def _check_photos(bundle: Bundle, runner: Runner, photos: Sequence[str]) -> list[Check]:
     """Compares this processor's fast kernels with the plain arithmetic that the graph spells out."""
-    plain = bundle.open_runner(plain=True)
-    results = [
-        _compare(runner, plain, pixels, tolerances["probability"])
-        for pixels in prepare_many(photos, bundle.preprocessing)
-        if not isinstance(pixels, PhotoError)
-    ]
-    if not results:
+    plain, answers, errors = bundle.open_runner(plain=True), [], []
+    for pixels in prepare_many(photos, bundle.preprocessing):
+        if not isinstance(pixels, PhotoError):
+            actual, expected = runner.run(pixels[None]), plain.run(pixels[None])
+            answers.append((int(actual.probabilities.argmax()), expected.probabilities[0]))
+            errors.append(relative_error(actual.embedding, expected.embedding))
+    if not answers:
         raise EdgekitError(f"None of the photos can be read, {photos[0]} among them. Check --data.")
-    changed, error = np.mean(results, axis=0)
-    return [
-        _check(f"{len(results)} photos: share of clear labels changed", changed, 0.01),
-        _check(f"{len(results)} photos: embedding", error, tolerances["embedding"]),
-    ]
-
-
-def _compare(runner: Runner, plain: Runner, pixels: Pixels, tie: float) -> tuple[bool, float]:
-    actual, expected = (Outputs(*(output[0] for output in r.run(pixels[None]))) for r in (runner, plain))
-    lead = expected.probabilities.max() - expected.probabilities[actual.probabilities.argmax()]
-    return bool(lead > tie), relative_error(actual.embedding, expected.embedding)
+    embeddings = Check.of(f"{len(errors)} photos: embedding", float(np.mean(errors)), bundle.tolerances["embedding"])
+    return [check_labels(bundle, answers), embeddings]

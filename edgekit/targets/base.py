@@ -18,4 +18,5 @@ class Target:
     write: Callable[[onnx.ModelProto, Precision, Path], list[Path]]
     libraries: tuple[str, ...]  # whose versions the manifest records
     highest_opset: int = 20
+    write_extras: Callable[[Path, list[str]], None] = lambda folder, classes: None  # more files for the bundle
     check_profile: Callable[[Profile], None] = lambda profile: None

@@ -7,6 +7,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from edgekit.quantize.verdict import Verdict
+from edgekit.remote.archive import ARCHIVE, runtime_archive
 from edgekit.runtime.bundle import BUNDLE_FORMAT, LABELS, MANIFEST
 from edgekit.runtime.documents import hash_files, write_json
 from edgekit.runtime.photos import PAD_COLOUR
@@ -29,7 +30,9 @@ def write_bundle(
     for file in verdict.written.files:
         shutil.copyfile(file, folder / file.name)
     (folder / LABELS).write_text("".join(f"{name}\n" for name in run.classes), "utf-8", newline="\n")
-    write_references(folder, verdict.written.open_runner(0), run.preprocessing, run.classes)
+    (folder / ARCHIVE).write_bytes(runtime_archive())
+    target.write_extras(folder, run.classes)
+    write_references(folder, verdict.written.open_runner(), run.preprocessing, run.classes)
     manifest = {
         "format": BUNDLE_FORMAT,
         "target": target.name,
@@ -57,7 +60,11 @@ def write_bundle(
     }
     # No text of the user's goes into the README: class names stay data, in labels.txt.
     readme = _templates.get_template(f"{target.name}.md.j2").render(
-        manifest=manifest, size=run.preprocessing.size, source_side=run.preprocessing.source_side, pad_colour=PAD_COLOUR
+        manifest=manifest,
+        bare_engine=target.name != "trt",
+        size=run.preprocessing.size,
+        source_side=run.preprocessing.source_side,
+        pad_colour=PAD_COLOUR,
     )
     (folder / "README.md").write_text(readme, "utf-8")
     write_json(folder / MANIFEST, {**manifest, "files": hash_files(folder)})

@@ -37,6 +37,11 @@ def _with_float_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
+def _write_deepstream_labels(folder: Path, classes: list[str]) -> None:
+    """DeepStream wants a classifier's names on one line, and has no escape for its separator."""
+    (folder / "deepstream-labels.txt").write_text(";".join(name.replace(";", ",") for name in classes) + "\n", "utf-8")
+
+
 def _check_profile(profile: Profile) -> None:
     if profile.activations != "int8-symmetric" or profile.hardware:
         raise EdgekitError(
@@ -52,5 +57,6 @@ TENSORRT = Target(
     write=write_tensorrt,
     libraries=("onnx", "onnxruntime"),
     highest_opset=16,  # 17 brings LayerNormalization, which TensorRT 8.5 lacks
+    write_extras=_write_deepstream_labels,
     check_profile=_check_profile,
 )

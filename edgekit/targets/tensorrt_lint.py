@@ -78,7 +78,9 @@ class _Rules:
         quantize = self._producer.get(dequantize.input[0])
         if quantize is None or quantize.op_type != _Q:
             yield "has no QuantizeLinear before it, as TensorRT 8 needs for weights too"
-        elif not np.array_equal(*(self._constants.get(node.input[1], []) for node in (quantize, dequantize))):
+        elif not np.array_equal(
+            self._constants.get(quantize.input[1], []), self._constants.get(dequantize.input[1], [])
+        ):
             yield "has another scale than its QuantizeLinear"
 
     def _placement(self, quantize: NodeProto) -> Iterator[str]:

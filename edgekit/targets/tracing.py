@@ -8,9 +8,8 @@ import onnx
 import torch
 
 from edgekit.models.classifier import Deployed
-from edgekit.runtime.arrays import Outputs
+from edgekit.runtime.arrays import INPUT, Outputs
 from edgekit.runtime.errors import EdgekitError, first_line
-from edgekit.runtime.runners.onnx_runtime import INPUT
 
 
 def trace(model: Deployed, classes: list[str], opset: int) -> onnx.ModelProto:

@@ -18,7 +18,7 @@ from edgekit.data.splits import balanced_order
 from edgekit.models.backbones import RANDOM, Source
 from edgekit.models.classifier import Classifier, Deployed
 from edgekit.runtime.arrays import Indices, Outputs, Pixels
-from edgekit.runtime.documents import checked_file, hash_files, reading, write_json
+from edgekit.runtime.documents import RUN_FILE, checked_file, hash_files, reading, write_json
 from edgekit.runtime.errors import EdgekitError, first_line
 from edgekit.runtime.photos import Preprocessing
 from edgekit.runtime.runners import Runner
@@ -28,7 +28,6 @@ from edgekit.training.compute import Compute, pick_device
 from edgekit.training.metrics import fit_temperature, top1, unknown_threshold, validation_logits
 
 RUN_FORMAT = 1
-RUN_FILE = "run.json"
 RUNS_FOLDER = Path("runs")
 _WEIGHTS, _SAMPLE, _SPLIT, _RECIPE = "student.safetensors", "photos.safetensors", "split.json", "recipe.yaml"
 _TRAIN_SAMPLE, _VAL_SAMPLE = 640, 1000

@@ -1,43 +1,31 @@
 """`edgekit bench`."""
 
-import json
-import subprocess
-import sys
 from pathlib import Path
 
 from edgekit.progress import log
-from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.timing import BenchResult
+from edgekit.remote.device import reach
+from edgekit.runtime.benching import BenchResult, bench_bundles, check_settings
 from edgekit.workflows.opening import open_bundle
-
-_MAX_BATCH = 4096
 
 
 def bench(
-    *bundles: str | Path, threads: int = 1, batch: int = 1, seconds: float = 2.0, photo: str | Path | None = None
+    *bundles: str | Path,
+    threads: int = 1,
+    batch: int = 1,
+    seconds: float = 2.0,
+    photo: str | Path | None = None,
+    device: str | None = None,
 ) -> list[BenchResult]:
-    """Times each bundle in a fresh process, so that load time and memory are the bundle's own.
+    """Times bundles in turns, here or on the `device` at "ssh://user@host".
 
     `threads` 0 uses all cores. `photo` replaces the bundle's own image in the photo-to-label time.
     """
-    if threads < 0 or not 1 <= batch <= _MAX_BATCH or not 0 < seconds < float("inf"):
-        raise EdgekitError(f"--threads must be 0 or more, --batch from 1 to {_MAX_BATCH}, and --seconds above 0.")
-    for bundle in bundles:
-        open_bundle(bundle)
-    results = []
-    for bundle in bundles:
-        log.info("Timing %s", bundle)
-        request = {
-            "path": str(bundle),
-            "threads": threads,
-            "batch": batch,
-            "seconds": seconds,
-            "photo": photo and str(photo),
-        }
-        # -P: a bundle in the working folder must not be able to supply modules.
-        command = [sys.executable, "-P", "-m", "edgekit.runtime.timing"]
-        child = subprocess.run(command, input=json.dumps(request), capture_output=True, text=True, check=False)
-        if child.returncode:
-            raise EdgekitError(child.stderr.strip() or f"Timing {bundle} crashed. Try a smaller --batch.")
-        results.append(BenchResult(**json.loads(child.stdout.splitlines()[-1])))
-    return results
+    check_settings(threads, batch, seconds)
+    opened = [open_bundle(bundle) for bundle in bundles]
+    log.info("Timing %s", ", ".join(map(str, bundles)))
+    if device is None:
+        return bench_bundles(
+            [str(bundle) for bundle in bundles], threads, batch, seconds, str(photo) if photo else None
+        )
+    with reach(device, (bundle.target for bundle in opened)) as board:
+        return board.bench(opened, threads, batch, seconds, Path(photo) if photo else None)

@@ -7,7 +7,7 @@ from typing import Any
 
 from edgekit.data.digits import write_digits
 from edgekit.data.outputs import claimed, unused_name
-from edgekit.runtime.timing import BenchResult
+from edgekit.runtime.benching import BenchResult
 from edgekit.runtime.verification import VerifyResult
 from edgekit.workflows.bench import bench
 from edgekit.workflows.distill import DistillResult, distill

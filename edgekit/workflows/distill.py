@@ -15,12 +15,13 @@ from edgekit.data.outputs import claimed, numbered_names
 from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
 from edgekit.progress import log
+from edgekit.runtime.documents import RUN_FILE
 from edgekit.runtime.errors import EdgekitError
 from edgekit.settings.recipe import Recipe, load_recipe
 from edgekit.training.checkpoints import RESUME_FOLDER, Checkpoint
 from edgekit.training.compute import keep_freed_memory, pick_device
 from edgekit.training.metrics import top1
-from edgekit.training.runs import RUN_FILE, RUNS_FOLDER, Run, save_run
+from edgekit.training.runs import RUNS_FOLDER, Run, save_run
 from edgekit.training.student import StudentTraining
 from edgekit.training.teacher_plans import TeacherPlan, plan_teacher
 from edgekit.training.teaching import Classroom, Lessons

@@ -9,6 +9,7 @@ from edgekit.data.cache import cache_folder
 from edgekit.runtime.errors import first_line
 from edgekit.runtime.hardware import hardware_kind, has_native_bf16, processor_name
 from edgekit.runtime.photos import usable_cores
+from edgekit.runtime.runners.tensor_rt import NoTensorRT, find_tensorrt
 from edgekit.runtime.version import __version__
 
 # Module: what does not work without it.
@@ -17,7 +18,7 @@ _LIBRARIES = {
     "torchvision": "distill, export",
     "timm": "distill, export",
     "onnx": "export",
-    "onnxruntime": "export, and running onnx and trt bundles",
+    "onnxruntime": "export, and running onnx bundles",
     "openvino": "the openvino target",
     "pillow_heif": "HEIC photos",
 }
@@ -51,6 +52,11 @@ def doctor() -> DoctorResult:
         from edgekit.training.compute import pick_device
 
         device = pick_device("auto").type
+    try:
+        trt, gpu = find_tensorrt()
+        libraries["tensorrt"] = f"{trt.__version__} on {gpu.name}"
+    except NoTensorRT:
+        libraries["tensorrt"] = "not usable here; run trt bundles with --device"
     cached_bytes = sum(file.stat().st_size for file in cache_folder().glob("edgekit-entries/*/*"))
     return DoctorResult(
         edgekit=__version__,

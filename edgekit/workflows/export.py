@@ -1,5 +1,6 @@
 """`edgekit export`: a run in, a measured bundle out."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,12 +18,15 @@ from edgekit.quantize.evidence import gather_evidence, prepared
 from edgekit.quantize.graph import Graph
 from edgekit.quantize.ladder import Material
 from edgekit.quantize.verdict import Candidate, Trial, Written
+from edgekit.remote.device import Device, reach
 from edgekit.runtime.arrays import Pixels
 from edgekit.runtime.bundle import MANIFEST, Bundle
 from edgekit.runtime.errors import EdgekitError, PhotoError, look_up
 from edgekit.runtime.files import expand_photos
 from edgekit.runtime.photos import Preprocessing, prepare_many
-from edgekit.runtime.runners import open_runner
+from edgekit.runtime.runners import ModelFile
+from edgekit.runtime.runners.tensor_rt import TENSORRT
+from edgekit.runtime.text import engine_of
 from edgekit.runtime.verification import relative_error, verify_bundle
 from edgekit.settings.profile import Precision, Profile, load_profile
 from edgekit.settings.recipe import AugmentSettings
@@ -47,6 +51,7 @@ class ExportResult:
     val_count: int
     size_mb: float
     candidates: list[Candidate]
+    verified_with: str | None  # the engine; None if only a stand-in for TensorRT has run the bundle
     seconds: float
 
 
@@ -62,11 +67,13 @@ def export(
     data: str | Path | None = None,
     architecture: str | None = None,
     size: int | None = None,
+    device: str | None = None,
     force: bool = False,
 ) -> ExportResult:
     """Converts a run's student for `target`, and ships the best precision that loses at most `max_drop` points.
 
     `run` defaults to the newest under ./runs. `calibration` is a folder of unlabelled photos from the field.
+    With `device`, such as "ssh://user@host", timings there choose the precision, and the bundle is verified there.
     `run` may also be a fine-tuned timm checkpoint. That needs `data`, its class folders, and, unless a
     config.json beside it records them, its `architecture` and input `size`.
     """
@@ -77,6 +84,8 @@ def export(
     if not 0 <= max_drop <= 100:
         raise EdgekitError(f"--max-drop is in points of accuracy, from 0 to 100, and cannot be {max_drop}.")
     source = Path(run) if run is not None else newest_run()
+    if data is not None and not source.exists():
+        raise EdgekitError(f"There is no checkpoint {source}. Check the path.")
     if source.is_file() and data is None:
         raise EdgekitError(f"{source} is a file. Name a run's folder or, for a timm checkpoint, add --data FOLDER.")
     if source.is_dir() and (data or architecture or size):
@@ -84,17 +93,18 @@ def export(
     name = f"{source.stem if source.is_file() else source.resolve().name}-{chosen_target.name}"
     folder = Path(out) if out is not None else BUNDLES_FOLDER / name if force else unused_name(BUNDLES_FOLDER / name)
     keep_freed_memory()
-    with claimed(folder, force), TemporaryDirectory() as scratch:
+    connection = reach(device, [chosen_target.name]) if device is not None else nullcontext()
+    with claimed(folder, force), connection as board, TemporaryDirectory() as scratch:
         log.info("Exporting %s", source)
         if data is not None:
             import_checkpoint(source, Path(data), architecture, size, Path(scratch))
         opened = Run(source if data is None else scratch)
         trial = _prepare_trial(opened, chosen_target, chosen_profile, calibration, max_drop, Path(scratch))
+        trial.device_timer = partial(_time_on, board, opened.preprocessing.size) if board else None
         verdict = trial.decide(forced)
         with staged(folder, MANIFEST) as staging:
             write_bundle(staging, opened, chosen_target, chosen_profile, verdict, trial.evidence.val_count, max_drop)
-            if not verify_bundle(Bundle(staging)).passed:
-                raise EdgekitError("The exported model does not repeat its own answers, so no bundle was written.")
+            verified_with = _verified(Bundle(staging), board)
     chosen = verdict.chosen
     return ExportResult(
         bundle=folder,
@@ -105,8 +115,26 @@ def export(
         val_count=trial.evidence.val_count,
         size_mb=chosen.size_mb,
         candidates=verdict.candidates,
+        verified_with=verified_with,
         seconds=round(monotonic() - started, 1),
     )
+
+
+def _time_on(board: Device, size: int, models: list[Written]) -> list[tuple[float, str]]:
+    timings = board.race([(written.model, written.files) for written in models], size)
+    return [(timing["p50_ms"], f"{timing['engine']} ({board.name})") for timing in timings]
+
+
+def _verified(bundle: Bundle, board: Device | None) -> str | None:
+    result = board.verify(bundle) if board else verify_bundle(bundle)
+    if failed := [check.name for check in result.checks if not check.passed]:
+        raise EdgekitError(
+            f"With {result.engine}, the exported model does not repeat its answers ({failed[0]}), so no bundle was "
+            "written. Try another --precision."
+        )
+    if board:
+        return f"{engine_of(result)} ({board.name})"
+    return None if result.stands_in_for == TENSORRT else engine_of(result)
 
 
 def _prepare_trial(
@@ -115,7 +143,7 @@ def _prepare_trial(
     def write(model: onnx.ModelProto, precision: Precision) -> Written:
         files = target.write(model, precision, Path(mkdtemp(dir=scratch)))
         weight_bits = profile.weight_bits if precision == "int8" else None
-        return Written(files, partial(open_runner, target.name, files[0], weight_bits))
+        return Written(files, ModelFile(target.name, files[0], precision, weight_bits))
 
     augment = AugmentSettings(min_crop=0.7, flip=run.flip, colour=0.1)
     evidence, own_photos = gather_evidence(run.sample(), run.preprocessing, augment)
@@ -129,15 +157,16 @@ def _prepare_trial(
 
     model = run.deployed()
     graph = Graph(trace(model, run.classes, min(profile.opset, target.highest_opset)))
+    trial = Trial(graph, profile, target.rounds_outputs, write, evidence, material, max_drop)
     # Three photos, where tracing saw two: a frozen batch size shows here.
     some = evidence.views[:3]
-    actual = write(graph.to_onnx(), "fp32").open_runner(0).run(some)
+    actual = trial.float_file.open_runner().run(some)
     expected = TorchRunner(model, torch.device("cpu")).run(some)
     if not all(relative_error(*pair) < 1e-2 for pair in zip(actual, expected, strict=True)):
         raise EdgekitError(
             f"{run.architecture} gives other answers in {target.name} than in torch. Choose another student."
         )
-    return Trial(graph, profile, target.rounds_outputs, write, evidence, material, max_drop)
+    return trial
 
 
 def _field_photos(folder: Path, preprocessing: Preprocessing, count: int) -> Pixels:

@@ -3,16 +3,21 @@
 from pathlib import Path
 
 from edgekit.runtime.bundle import MANIFEST, Bundle
+from edgekit.runtime.documents import RUN_FILE
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.predictor import Model
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / RUN_FILE).exists() and not (folder / MANIFEST).exists()
 
 
 def open_model(path: str | Path) -> Model:
     folder = Path(path)
     if (folder / MANIFEST).exists():
         return Bundle(folder)
-    if not (folder / "run.json").exists():
-        problem = f"it has neither {MANIFEST} nor run.json" if folder.is_dir() else "there is no such folder"
+    if not is_run(folder):
+        problem = f"it has neither {MANIFEST} nor {RUN_FILE}" if folder.is_dir() else "there is no such folder"
         raise EdgekitError(
             f"{folder} is not a bundle or a finished run: {problem}. Name what `export` or `distill` wrote."
         )
@@ -22,6 +27,6 @@ def open_model(path: str | Path) -> Model:
 
 
 def open_bundle(path: str | Path) -> Bundle:
-    if (Path(path) / "run.json").exists() and not (Path(path) / MANIFEST).exists():
+    if is_run(Path(path)):
         raise EdgekitError(f"{path} is a run, not a bundle. Make one with `edgekit export --target onnx`.")
     return Bundle(path)

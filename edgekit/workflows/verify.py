@@ -1,15 +1,42 @@
 """`edgekit verify`."""
 
+import math
+from dataclasses import replace
 from pathlib import Path
 
+from edgekit.remote.device import Device, reach
+from edgekit.runtime.bundle import Bundle
+from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.files import expand_photos
-from edgekit.runtime.verification import VerifyResult, verify_bundle
+from edgekit.runtime.predictor import Predictor
+from edgekit.runtime.verification import Check, VerifyResult, check_labels, verify_bundle
 from edgekit.workflows.opening import open_bundle
 
+_MOST_PHOTOS_SENT = 500
 
-def verify(bundle: str | Path, *, data: str | Path | None = None) -> VerifyResult:
+
+def verify(bundle: str | Path, *, data: str | Path | None = None, device: str | None = None) -> VerifyResult:
     """Checks a bundle's files, and that its reference images get the answers that they got at export.
 
-    With `data`, a folder of photos, it also checks this CPU's fast kernels against plain arithmetic on those.
+    `device`, such as "ssh://user@host", checks it there. With `data`, a folder of photos, it also compares the
+    device's labels with this machine's or, without a device, the fast kernels with plain arithmetic.
     """
-    return verify_bundle(open_bundle(bundle), expand_photos([data]) if data is not None else ())
+    opened = open_bundle(bundle)
+    if device is None:
+        return verify_bundle(opened, data)
+    photos = expand_photos([data]) if data is not None else []
+    with reach(device, [opened.target]) as board:
+        result = board.verify(opened)
+        checks = result.checks + (_there_as_here(board, opened, photos) if photos else [])
+    return replace(result, checks=checks, passed=all(check.passed for check in checks))
+
+
+def _there_as_here(board: Device, bundle: Bundle, photos: list[str]) -> list[Check]:
+    spread = photos[:: math.ceil(len(photos) / _MOST_PHOTOS_SENT)]
+    here = {p.path: p.probabilities for p in Predictor(bundle).stream(spread) if p.path and p.probabilities is not None}
+    if not here:
+        raise EdgekitError(f"None of the photos can be read, {photos[0]} among them. Check --data.")
+    answers = board.answers(bundle, list(here))
+    pairs = [(bundle.classes.index(a["label"]), p) for a, p in zip(answers, here.values(), strict=True) if "label" in a]
+    unread = Check.of(f"{len(here)} photos: unreadable on the device", len(here) - len(pairs), 0)
+    return [unread, *([check_labels(bundle, pairs)] if pairs else [])]

@@ -5,13 +5,11 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from graphs import PIXELS, graph_of
 
-from edgekit.models.backbones import Source
-from edgekit.models.classifier import Classifier, Deployed
 from edgekit.quantize import finetuning
 from edgekit.quantize.correction import compensated_rounding, corrected
 from edgekit.quantize.equalization import equalized
-from edgekit.quantize.graph import Graph
 from edgekit.quantize.int8 import Int8Model
 from edgekit.quantize.qdq import to_qdq
 from edgekit.quantize.ranges import Grid, estimate_grids
@@ -20,22 +18,6 @@ from edgekit.quantize.simulation import simulate_all, watch
 from edgekit.runtime.verification import relative_error
 from edgekit.settings.profile import load_profile
 from edgekit.settings.recipe import AugmentSettings
-from edgekit.targets.tracing import trace
-
-PIXELS = np.random.default_rng(0).integers(256, size=(48, 8, 8, 3), dtype=np.uint8).repeat(4, 1).repeat(4, 2)
-
-
-def graph_of(name):
-    """A random model whose batch norms have sane statistics and uneven channels."""
-    torch.manual_seed(0)
-    model = Classifier(Source(name, "random"), 32, 5)
-    for layer in model.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = 1
-            layer.weight.data = torch.randn_like(layer.weight).exp() / 2
-            layer.bias.data = layer.weight.data.clone()
-    model.train()(torch.from_numpy(PIXELS).permute(0, 3, 1, 2))
-    return Graph(trace(Deployed(model, 1.0), list("abcde"), 17))
 
 
 def embedding(model):

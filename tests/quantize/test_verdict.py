@@ -36,7 +36,7 @@ def test_labels_overrule_a_kind_estimate():
 @pytest.fixture
 def int8_takes(monkeypatch):
     """Replaces the clock: the float model takes 1 ms."""
-    return lambda ms: monkeypatch.setattr(verdict, "time_calls", lambda calls, seconds: [[ms], [1.0]])
+    return lambda ms: monkeypatch.setattr(verdict, "race", lambda runners, *_: [1.0, ms][: len(runners)])
 
 
 @pytest.fixture

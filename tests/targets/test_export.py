@@ -10,6 +10,7 @@ import pytest
 from onnx.numpy_helper import to_array
 
 import edgekit
+from edgekit.runtime.runners.tensor_rt import find_tensorrt
 
 
 @pytest.fixture(
@@ -52,7 +53,7 @@ def test_the_bundle_holds_no_local_path(exported, run):
             assert private.encode() not in file.read_bytes(), file
 
 
-def test_tensorrt_int8_is_symmetric_with_float_biases_and_names_its_stand_in(run, photos, tmp_path):
+def test_tensorrt_int8_is_symmetric_with_float_biases(run, tmp_path):
     edgekit.export(run, target="trt", precision="int8", out=tmp_path)
     model = onnx.load(tmp_path / "model.onnx")
     constants = {tensor.name: to_array(tensor) for tensor in model.graph.initializer}
@@ -66,7 +67,15 @@ def test_tensorrt_int8_is_symmetric_with_float_biases_and_names_its_stand_in(run
         if node.op_type == "Conv":
             assert [producers[name].op_type for name in node.input[:2]] == ["DequantizeLinear"] * 2
             assert constants[node.input[2]].dtype == np.float32
-    assert edgekit.eval(tmp_path, photos).stands_in_for == "TensorRT"
+
+
+def test_a_trt_export_without_tensorrt_says_so(run, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    find_tensorrt.cache_clear()
+    assert edgekit.export(run, target="trt", out=tmp_path).verified_with is None
+    readme = (tmp_path / "README.md").read_text("utf-8")
+    assert "trtexec --onnx" in readme and "TENSOR_ORDER_NHWC" in readme
+    assert (tmp_path / "deepstream-labels.txt").read_text() == "blue;green;red\n"
 
 
 def test_field_photos_calibrate(run, photos, tmp_path):

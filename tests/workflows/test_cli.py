@@ -43,7 +43,9 @@ def test_distill_then_export_work_as_typed(photos, tmp_path):
     exported = command("export", "--target", "trt", cwd=tmp_path)
     assert "Exporting runs/data" in exported.stderr
     assert "Wrote bundles/data-trt (fp16" in exported.stdout
-    assert "Standing in for TensorRT" in exported.stdout
+    if "Verified with TensorRT" not in exported.stdout:
+        assert "Standing in for TensorRT" in exported.stdout
+        assert exported.stderr.endswith("Next: edgekit verify bundles/data-trt --device ssh://USER@JETSON\n")
 
 
 def test_predict_answers_the_good_photos_beside_a_bad_one(bundle, photos, tmp_path):

@@ -1,29 +1,37 @@
-"""One runner per engine, and which of them serves each target."""
+"""One session class per engine, and which of them serves each target."""
 
 from __future__ import annotations
 
-from pathlib import Path
+from typing import Callable
 
-from ..errors import EdgekitError, look_up
+from ..errors import EdgekitError, look_up, missing_library
 from ..hardware import hardware_kind
-from .base import FileRunner, Runner
-from .onnx_runtime import OnnxRuntimeRunner, TensorRTStandIn
-from .open_vino import OpenVinoRunner
+from .base import GraphRunner, ModelFile, Runner, Session
+from .onnx_runtime import OnnxRuntimeSession
+from .open_vino import OpenVinoSession
+from .tensor_rt import tensorrt_or_stand_in
 
-__all__ = ["RUNNERS", "Runner", "open_runner"]
+__all__ = ["SESSIONS", "ModelFile", "Runner", "Session", "open_runner", "open_session"]
 
-RUNNERS: dict[str, type[FileRunner]] = {"onnx": OnnxRuntimeRunner, "openvino": OpenVinoRunner, "trt": TensorRTStandIn}
+SESSIONS: dict[str, Callable[[ModelFile, int, bool], Session]] = {
+    "onnx": OnnxRuntimeSession,
+    "openvino": OpenVinoSession,
+    "trt": tensorrt_or_stand_in,
+}
 
 
-def open_runner(target: str, graph: Path, weight_bits: int | None, threads: int = 0, plain: bool = False) -> Runner:
-    """`weight_bits` is None for a float model."""
-    runner_class = look_up("target", target, RUNNERS)
+def open_session(file: ModelFile, threads: int = 0, plain: bool = False) -> Session:
+    load = look_up("target", file.target, SESSIONS)
     # Slow and right, where the integer kernels would be fast and silently wrong.
-    saturates = weight_bits == 8 and hardware_kind() == "x86"
+    saturates = file.weight_bits == 8 and file.target != "trt" and hardware_kind() == "x86"
     try:
-        runner = runner_class(graph, threads, plain or saturates)
+        session = load(file, threads, plain or saturates)
     except ImportError as error:
-        raise EdgekitError(f"A '{target}' bundle needs {error.name}. Run: pip install {error.name}") from error
+        raise EdgekitError(missing_library(error)) from error
     if saturates:
-        runner.stands_in_for = runner.stands_in_for or "the integer kernels of a CPU with VNNI, or of ARM"
-    return runner
+        session.stands_in_for = "the integer kernels of a CPU with VNNI, or of ARM"
+    return session
+
+
+def open_runner(file: ModelFile, threads: int = 0, plain: bool = False) -> Runner:
+    return GraphRunner(open_session(file, threads, plain))

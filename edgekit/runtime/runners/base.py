@@ -3,24 +3,61 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Callable
 
 import numpy as np
 
-from ..arrays import Outputs, Pixels
+from ..arrays import INPUT, Arrays, Outputs, Pixels
 from ..errors import EdgekitError
 
 # Larger batches fall out of the CPU's caches and get slower.
 BATCH_SIZE = 16
 
 
-class Runner(ABC):
-    engine: str  # name and version of what really executes the model
+@dataclass(frozen=True)
+class ModelFile:
+    target: str
+    path: Path
+    precision: str = "fp32"
+    weight_bits: int | None = None  # of an INT8 model
+
+
+class Session(ABC):
+    """One graph, loaded into an engine."""
+
+    engine: str  # name and version of what really executes it
     stands_in_for: str | None = None  # the target's own engine, when this is not it
+
+    @abstractmethod
+    def __init__(self, file: ModelFile, threads: int, plain: bool) -> None:
+        """`threads` 0 means all cores.
+
+        `plain` turns off the engine's integer kernels, which gives what the graph means on any processor.
+        """
+
+    @abstractmethod
+    def run(self, feeds: Arrays) -> Arrays:
+        """Inputs and outputs by name."""
+
+    def without_transfers(self, feeds: Arrays) -> Callable[[], None] | None:
+        """On an accelerator, a call that computes again on these inputs, and copies nothing."""
+        return None
+
+
+class Runner(ABC):
+    """Pixels in, outputs out."""
+
+    engine: str
+    stands_in_for: str | None = None
 
     @abstractmethod
     def execute(self, pixels: Pixels) -> Outputs:
         """Runs one batch: uint8 RGB [photos, size, size, 3]."""
+
+    def without_transfers(self, pixels: Pixels) -> Callable[[], None] | None:
+        return None
 
     def run(self, pixels: Pixels) -> Outputs:
         outputs = self.execute(pixels)
@@ -33,15 +70,15 @@ class Runner(ABC):
         batches = [self.run(pixels[i : i + BATCH_SIZE]) for i in range(0, len(pixels), BATCH_SIZE)]
         return Outputs(*(np.concatenate(parts) for parts in zip(*batches)))
 
-    @property
-    def description(self) -> str:
-        return f"{self.engine}, standing in for {self.stands_in_for}" if self.stands_in_for else self.engine
 
+class GraphRunner(Runner):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.engine, self.stands_in_for = session.engine, session.stands_in_for
 
-class FileRunner(Runner):
-    @abstractmethod
-    def __init__(self, graph: Path, threads: int, plain: bool) -> None:
-        """Loads a model file. `threads` 0 means all cores.
+    def execute(self, pixels: Pixels) -> Outputs:
+        results = self._session.run({INPUT: pixels})
+        return Outputs(results["probabilities"], results["embedding"])
 
-        `plain` turns off the engine's integer kernels, which gives what the graph means on any processor.
-        """
+    def without_transfers(self, pixels: Pixels) -> Callable[[], None] | None:
+        return self._session.without_transfers({INPUT: pixels})

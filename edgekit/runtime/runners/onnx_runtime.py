@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
-from ..arrays import Outputs, Pixels
+from ..arrays import Arrays
 from ..photos import usable_cores
-from .base import FileRunner
-
-INPUT = "pixels"
+from .base import ModelFile, Session
 
 
-class OnnxRuntimeRunner(FileRunner):
-    def __init__(self, graph: Path, threads: int, plain: bool) -> None:
+class OnnxRuntimeSession(Session):
+    def __init__(self, file: ModelFile, threads: int, plain: bool) -> None:
         import onnxruntime
 
         self.engine = f"ONNX Runtime {onnxruntime.__version__}"
@@ -23,13 +19,8 @@ class OnnxRuntimeRunner(FileRunner):
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if plain:
             options.add_session_config_entry("session.disable_quant_qdq", "1")
-        self._session = onnxruntime.InferenceSession(str(graph), options, providers=["CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(str(file.path), options, providers=["CPUExecutionProvider"])
+        self._outputs = [output.name for output in self._session.get_outputs()]
 
-    def execute(self, pixels: Pixels) -> Outputs:
-        return Outputs(*self._session.run(Outputs._fields, {INPUT: pixels}))
-
-
-class TensorRTStandIn(OnnxRuntimeRunner):
-    """Gives a TensorRT-ready graph's answers, not TensorRT's speed."""
-
-    stands_in_for = "TensorRT"
+    def run(self, feeds: Arrays) -> Arrays:
+        return dict(zip(self._outputs, self._session.run(self._outputs, feeds)))

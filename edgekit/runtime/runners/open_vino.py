@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from threading import Lock
 
-from ..arrays import Outputs, Pixels
-from .base import FileRunner
+from ..arrays import Arrays
+from .base import ModelFile, Session
 
 
-class OpenVinoRunner(FileRunner):
-    def __init__(self, graph: Path, threads: int, plain: bool) -> None:
+class OpenVinoSession(Session):
+    def __init__(self, file: ModelFile, threads: int, plain: bool) -> None:
         import openvino
 
         self.engine = f"OpenVINO {openvino.__version__.split('-')[0]}"
@@ -20,10 +19,12 @@ class OpenVinoRunner(FileRunner):
             config["INFERENCE_NUM_THREADS"] = str(threads)
         if plain:
             config["LP_TRANSFORMS_MODE"] = "NO"
-        self._request = openvino.Core().compile_model(str(graph), "CPU", config).create_infer_request()
+        compiled = openvino.Core().compile_model(str(file.path), "CPU", config)
+        self._request = compiled.create_infer_request()
+        self._outputs = {name: index for index, output in enumerate(compiled.outputs) for name in output.get_names()}
         self._busy = Lock()  # a request serves one caller at a time
 
-    def execute(self, pixels: Pixels) -> Outputs:
+    def run(self, feeds: Arrays) -> Arrays:
         with self._busy:
-            results = self._request.infer(pixels)
-        return Outputs(*(results[name] for name in Outputs._fields))
+            results = self._request.infer(feeds)
+        return {name: results[index] for name, index in self._outputs.items()}

@@ -1,0 +1,1 @@
+"""Sending the runtime to a device, and calling it there."""

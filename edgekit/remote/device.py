@@ -1,0 +1,97 @@
+"""A Linux board that runs bundles for us."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from edgekit.progress import log
+from edgekit.remote.archive import ARCHIVE, runtime_archive
+from edgekit.remote.connection import Address, Connection, connect
+from edgekit.runtime.benching import BenchResult
+from edgekit.runtime.bundle import MANIFEST, Bundle
+from edgekit.runtime.calls import python_arguments, result_of
+from edgekit.runtime.errors import EdgekitError
+from edgekit.runtime.runners import ModelFile
+from edgekit.runtime.verification import Check, VerifyResult
+
+_PATIENCE_SECONDS = 120  # beyond what the work itself should take
+_ENGINE_BUILD_SECONDS = 1800  # for each model; a small Jetson needs minutes
+_SLOWEST_BYTES_A_SECOND = 50_000
+_RACE_SECONDS = 2.0
+
+
+class Device:
+    """Files get names of ours there, so nothing of the user's reaches a shell."""
+
+    def __init__(self, connection: Connection, targets: set[str]) -> None:
+        self._connection, self._numbers = connection, count()
+        self._build_seconds = _ENGINE_BUILD_SECONDS if "trt" in targets else 0
+        self._put(ARCHIVE, runtime_archive())  # ours, never the bundle's
+        self.name: str = self._call("probe", 0, targets=sorted(targets))
+        log.info("Connected to %s (%s)", connection.host, self.name)
+        if self._build_seconds:
+            log.info("TensorRT builds each new model's engine there, which can take minutes.")
+
+    def bench(
+        self, bundles: Sequence[Bundle], threads: int, batch: int, seconds: float, photo: Path | None
+    ) -> list[BenchResult]:
+        results = self._call(
+            "bench",
+            len(bundles) * (2 * seconds + batch + self._build_seconds),
+            paths=[self._send_bundle(bundle) for bundle in bundles],
+            threads=threads,
+            batch=batch,
+            seconds=seconds,
+            photo=photo and f"{self._send({'photo': photo})}/photo",
+        )
+        return [BenchResult(**{**r, "bundle": str(b.path)}) for r, b in zip(results, bundles, strict=True)]
+
+    def verify(self, bundle: Bundle) -> VerifyResult:
+        result = VerifyResult(**self._call("verify", 2 * self._build_seconds, path=self._send_bundle(bundle)))
+        checks: list[Any] = result.checks
+        return replace(result, bundle=str(bundle.path), checks=[Check(**check) for check in checks])
+
+    def answers(self, bundle: Bundle, photos: Sequence[str]) -> list[dict[str, Any]]:
+        """What `predict --json` says there, in the order of `photos`."""
+        folder = self._send({f"{index:06}.jpg": Path(photo) for index, photo in enumerate(photos)})  # read by content
+        seconds = 2 * len(photos) + self._build_seconds
+        return list(self._call("answers", seconds, path=self._send_bundle(bundle), folder=folder))
+
+    def race(self, models: Sequence[tuple[ModelFile, Sequence[Path]]], size: int) -> list[dict[str, Any]]:
+        """`p50_ms` and `engine` of each model, given with all its files."""
+        files = [
+            {**asdict(model), "path": f"{self._send({path.name: path for path in paths})}/{model.path.name}"}
+            for model, paths in models
+        ]
+        seconds = len(files) * (_RACE_SECONDS + self._build_seconds)
+        return list(self._call("race", seconds, files=files, size=size, seconds=_RACE_SECONDS))
+
+    def _send_bundle(self, bundle: Bundle) -> str:
+        return self._send({MANIFEST: bundle.path / MANIFEST, **{name: bundle.file(name) for name in bundle.hashes}})
+
+    def _send(self, files: Mapping[str, Path]) -> str:
+        folder = str(next(self._numbers))
+        for name, path in files.items():
+            self._put(f"{folder}/{name}", path.read_bytes())
+        return folder
+
+    def _put(self, name: str, content: bytes) -> None:
+        seconds = _PATIENCE_SECONDS + len(content) / _SLOWEST_BYTES_A_SECOND
+        self._connection.ask({"put": name, "size": len(content)}, seconds, content)
+
+    def _call(self, name: str, longest: float, /, **arguments: Any) -> Any:
+        reply = self._connection.ask({"run": python_arguments(ARCHIVE, name, arguments)}, _PATIENCE_SECONDS + longest)
+        try:
+            return result_of(**reply)
+        except EdgekitError as error:
+            raise EdgekitError(f"On {self._connection.host}: {error}") from None
+
+
+@contextmanager
+def reach(address: str, targets: Iterable[str]) -> Iterator[Device]:
+    """Fails at once if the device lacks Python, a library or a target's engine."""
+    with connect(Address.parse(address)) as connection:
+        yield Device(connection, set(targets))

@@ -1,0 +1,116 @@
+"""Runs on a GPU with TensorRT where there is one. A model of both checks our side of the calls everywhere."""
+
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from simulated_gpu import SimulatedDriver, simulated_tensorrt
+
+import edgekit
+from edgekit.runtime.bundle import Bundle
+from edgekit.runtime.runners import cuda, engine_building
+from edgekit.runtime.runners.engine_cache import CacheEntry
+from edgekit.runtime.runners.tensor_rt import NoTensorRT, find_tensorrt
+
+PIXELS = np.random.default_rng(0).integers(256, size=(40, 32, 32, 3), dtype=np.uint8)
+
+
+@pytest.fixture(scope="module")
+def trt_bundle(run, tmp_path_factory):
+    return edgekit.export(run, target="trt", out=tmp_path_factory.mktemp("trt")).bundle
+
+
+@pytest.fixture
+def simulate(monkeypatch, tmp_path):
+    def install(version="8.5.2.2", **options):
+        driver = SimulatedDriver(**options)
+        monkeypatch.setitem(sys.modules, "tensorrt", simulated_tensorrt(version, driver))
+        monkeypatch.setattr(cuda, "_load_driver", lambda: driver)
+        find_tensorrt.cache_clear()
+        return driver
+
+    monkeypatch.setenv("EDGEKIT_CACHE", str(tmp_path / "cache"))
+    yield install
+    find_tensorrt.cache_clear()
+
+
+@pytest.fixture(params=["real", "8.5.2.2", "11.4.0"])
+def builds(request, simulate, monkeypatch):
+    """Makes a TensorRT usable, and lists the engines that get built."""
+    if request.param != "real":
+        simulate(request.param)
+    try:
+        find_tensorrt()
+    except NoTensorRT:
+        pytest.skip("needs a GPU with TensorRT")
+    built, build = [], engine_building.build_engine
+    monkeypatch.setattr(engine_building, "build_engine", lambda *a: built.append(a[2]["pixels"]) or build(*a))
+    return built
+
+
+def test_every_batch_size_gets_its_own_answers(trt_bundle, builds):
+    bundle = Bundle(trt_bundle)
+    runner, expected = bundle.open_runner(), bundle.open_runner(plain=True).run(PIXELS).probabilities
+    assert runner.engine.startswith("TensorRT") and runner.stands_in_for is None
+    spans = [(0, 1), (1, 2), (2, 3), (0, 16), (16, 32), (20, 36), (3, 4), (0, 40), (5, 6), (6, 7)]
+    answers = [runner.run(PIXELS[start:end]).probabilities for start, end in spans]
+    for (start, end), answer in zip(spans, answers, strict=True):
+        assert np.allclose(answer, expected[start:end], atol=0.01)
+    with ThreadPoolExecutor(4) as pool:
+        threaded = list(pool.map(lambda row: runner.run(row[None]).probabilities[0], PIXELS))
+    assert np.allclose(threaded, expected, atol=0.01)
+    assert builds == [16, 64]
+
+
+def test_an_engine_is_built_once_and_again_if_damaged(trt_bundle, builds, tmp_path):
+    assert edgekit.verify(trt_bundle).passed and edgekit.verify(shutil.copytree(trt_bundle, tmp_path / "moved")).passed
+    assert len(builds) == 1
+    for file in (tmp_path / "cache/edgekit-engines").iterdir():
+        file.write_bytes(file.read_bytes()[:-1])
+    assert edgekit.verify(trt_bundle).passed
+    assert len(builds) == 2
+
+
+def test_export_builds_and_verifies_at_once(run, builds, tmp_path):
+    result = edgekit.export(run, target="trt", precision="int8", out=tmp_path / "bundle")
+    assert result.verified_with.startswith("TensorRT") and result.val_top1 == 100
+    (timed,) = edgekit.bench(result.bundle, seconds=0.05)
+    assert timed.engine.startswith("TensorRT") and timed.compute_p50_ms > 0
+
+
+def test_another_gpu_or_version_gets_its_own_engine(trt_bundle, simulate):
+    for options, expected in [({}, 1), ({}, 0), ({"name": "Xavier"}, 1), ({"version": "10.3.0"}, 1)]:
+        driver = simulate(**options)
+        edgekit.verify(trt_bundle)
+        assert driver.calls["build"] == expected
+
+
+@pytest.mark.parametrize("can_capture", [True, False])
+def test_repeated_calls_replay_a_graph_where_they_can_and_free_their_memory(trt_bundle, simulate, can_capture):
+    driver = simulate(can_capture=can_capture)
+    runner = Bundle(trt_bundle).open_runner()
+    assert len({runner.run(row[None]).embedding.tobytes() for row in PIXELS[:5]}) == 5
+    assert (driver.calls["cuStreamBeginCapture_v2"], driver.calls["cuGraphLaunch"]) == (1, 4 * can_capture)
+    del runner
+    assert not driver.memory
+
+
+def test_a_foreign_file_in_the_cache_is_not_returned(simulate):
+    ours, theirs = CacheEntry("Orin"), CacheEntry("Xavier")
+    theirs.write(b"engine")
+    shutil.copy(theirs.path, ours.path)
+    assert (ours.read(), theirs.read()) == (None, b"engine")
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(trt_bundle, simulate, tmp_path):
+    simulate()
+    (tmp_path / "cache").touch()
+    assert edgekit.verify(trt_bundle).engine.startswith("TensorRT")
+
+
+def test_too_old_a_tensorrt_is_never_named_as_the_engine(trt_bundle, simulate):
+    simulate("8.2.1")
+    result = edgekit.verify(trt_bundle)
+    assert result.engine.startswith("ONNX Runtime") and result.stands_in_for == "TensorRT"
