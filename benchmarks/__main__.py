@@ -3,11 +3,17 @@ from typing import Annotated
 
 import typer
 
+from benchmarks import deployment, gpu, papers
 from benchmarks.main_job import main_job_table
 from benchmarks.quantization import STUDENTS, quantization_table
+from edgekit.settings.loading import parse_assignments
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 Data = Annotated[list[Path], typer.Argument(help="Data folders, each with train/ and test/.")]
+Folder = Annotated[Path, typer.Argument(help="A data folder with train/ and test/.")]
+Only = Annotated[list[str] | None, typer.Option(help="Rows to run; by default all.")]
+Set = Annotated[list[str] | None, typer.Option("--set", help="KEY=VALUE, for every row's recipe.")]
+Epochs = Annotated[list[int] | None, typer.Option(help="A row for each; 0 is the recipe's own.")]
 Work = Annotated[Path, typer.Option(help="Keeps runs and results, so that the command can be resumed.")]
 
 
@@ -27,6 +33,50 @@ def quantization(
 ) -> None:
     """Forced INT8 beside ONNX Runtime's and NNCF's own quantizers."""
     print(quantization_table(data, work, student or STUDENTS, epochs, size))
+
+
+@app.command()
+def episodic(
+    data: Annotated[Path, typer.Argument(help="A folder with base/, val/ and novel/.")],
+    work: Work = Path("runs/benchmarks"),
+    minutes: float = 3,
+    only: Only = None,
+    assignments: Set = None,
+) -> None:
+    """ProtoNet, RSaD with its ablations, and FFSNet from scratch, in equal time."""
+    print(papers.episodic_table(data, work, minutes, only, parse_assignments(assignments or [])))
+
+
+@app.command()
+def epanet(data: Folder, work: Work = Path("runs/benchmarks"), only: Only = None, assignments: Set = None) -> None:
+    """The student alone, with PAM, with SAD and with KL."""
+    print(papers.epanet_table(data, work, only, parse_assignments(assignments or [])))
+
+
+@app.command()
+def masks(data: Annotated[Path, typer.Argument(help="A folder with photos/ and trimaps/.")]) -> None:
+    """How well the default foreground masks match Oxford-IIIT Pet trimaps."""
+    print(papers.mask_overlap(data))
+
+
+@app.command()
+def fewshot(data: Folder, work: Work = Path("runs/benchmarks"), assignments: Set = None) -> None:
+    """The fewshot recipe without every fourth class, and its INT8 bundle on those."""
+    print(deployment.fewshot_table(data, work, parse_assignments(assignments or [])))
+
+
+@app.command()
+def enrolment(data: Folder, other: Folder, work: Work = Path("runs/benchmarks")) -> None:
+    """A bundle without every tenth class, given those from five photos each; and given another domain's."""
+    print(deployment.enrolment_table(data, other, work))
+
+
+@app.command("gpu")
+def on_gpu(
+    data: Folder, work: Work = Path("runs/benchmarks"), peer_epochs: Epochs = None, epochs: Epochs = None
+) -> None:
+    """The default recipe beside timm's distillation task with mixed precision and channels-last."""
+    print(gpu.gpu_table(data, work, peer_epochs or [6, 20], epochs or [0, 8]))
 
 
 app()

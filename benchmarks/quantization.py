@@ -9,16 +9,15 @@ import numpy as np
 
 import edgekit
 from benchmarks.peers import PEERS, Photos
-from benchmarks.records import markdown, recorded
+from benchmarks.records import markdown, recorded, trained
 from edgekit.data.dataset import label_indices
-from edgekit.data.folders import find_splits, read_classes
 from edgekit.data.pixels import decode_cached
-from edgekit.quantize.evidence import prepared
 from edgekit.quantize.graph import Graph
 from edgekit.quantize.verdict import TooInaccurate
 from edgekit.runtime.arrays import Indices, Pixels
 from edgekit.runtime.bundle import Bundle
-from edgekit.runtime.documents import RUN_FILE
+from edgekit.runtime.folders import find_splits, read_classes
+from edgekit.runtime.photos import prepared
 from edgekit.runtime.runners import ModelFile, Runner, open_runner
 from edgekit.runtime.timing import race
 from edgekit.targets import TARGETS
@@ -50,7 +49,7 @@ class _Student:
         graph = Graph(trace(self.run.deployed(), self.run.classes, 17)).to_onnx()
         for target in PEERS:
             self.folder(target, _FLOAT).mkdir(exist_ok=True)
-            TARGETS[target].write(graph, "fp32", self.folder(target, _FLOAT))
+            TARGETS[target].write(graph, "fp32", self.folder(target, _FLOAT) / "model")
         return {"top1": self._top1(open_runner(self.file("onnx", _FLOAT)))}
 
     def quantize(self, target: str, column: str) -> dict[str, Any]:
@@ -95,9 +94,7 @@ def quantization_table(data_folders: list[Path], work: Path, students: list[str]
     for name in students:
         for data in data_folders:
             folder = work / f"{data.name}-{name}-{size}px-{epochs}"
-            if not (folder / "run" / RUN_FILE).exists():
-                edgekit.distill(data, out=folder / "run", student=name, size=size, epochs=epochs)
-            student = _Student(Run(folder / "run"), data)
+            student = _Student(Run(trained(data, folder, student=name, size=size, epochs=epochs)), data)
             reference = recorded(folder / "float.json", student.write_floats)["top1"]
             # TensorRT's graph has no peer here, and runs in a stand-in, so one data set is enough for it.
             for target in (*PEERS, *(["trt"] if data == data_folders[0] else [])):

@@ -1,9 +1,12 @@
-"""Keeping measurements, and printing them as Markdown."""
+"""Keeping runs and measurements, and printing them as Markdown."""
 
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+
+import edgekit
+from edgekit.runtime.documents import RUN_FILE
 
 
 def recorded(path: Path, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
@@ -17,3 +20,10 @@ def recorded(path: Path, measure: Callable[[], dict[str, Any]]) -> dict[str, Any
 
 def markdown(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def trained(data: Path, folder: Path, **options: Any) -> Path:
+    """The run under `folder`, trained first if it is not there."""
+    if not (folder / "run" / RUN_FILE).exists():
+        edgekit.distill(data, out=folder / "run", **options)
+    return folder / "run"

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from edgekit.workflows.demo import demo
     from edgekit.workflows.distill import distill
     from edgekit.workflows.doctor import doctor
+    from edgekit.workflows.enroll import enroll
     from edgekit.workflows.eval import eval
     from edgekit.workflows.export import export
     from edgekit.workflows.predict import predict
@@ -28,6 +29,7 @@ __all__ = [
     "demo",
     "distill",
     "doctor",
+    "enroll",
     "eval",
     "export",
     "predict",

@@ -1,5 +1,6 @@
 # Every other recipe lists only what it changes in this one.
 description: DINOv2-S teaches a MobileNetV4 at 160 px. Under ten minutes for 3,000 photos on two cores.
+method: distill         # or a few-shot one: fewshot, or on episodes protonet, rsad or ffsnet
 seed: 0
 
 data:
@@ -7,25 +8,34 @@ data:
   val_fraction: 0.1     # set aside from each class when there is no val/ folder
   fit: crop             # crop: the largest centre square. pad: the whole photo on grey
   margin: 0.05          # cut from each edge before that crop; use 0 where the edges matter
+  protocol: rsad        # or ffsnet: whose class counts split Stanford Dogs and Cars for few-shot methods
 
 teacher:
   model: vit_small_patch14_dinov2.lvd142m   # a timm name, a weights file, an earlier run, or none
   weights: pretrained   # or a file, or random
   size: auto            # on a CPU, a ViT gets 7/8 of the student's size; otherwise the model's own, up to 224
-  tune_epochs: 2        # fine-tuning of the last layers; 0 leaves a linear probe
+  attention: none       # as the student's
+  pool: auto
+  tune: last-layers     # or whole: every layer, on augmented views
+  tune_epochs: 2        # 0 leaves a linear probe
   tune_lr: 2.0e-4
   live: auto            # see each of the student's views (auto: on CUDA), or each photo once
+  dismiss: true         # go on without it once the student is clearly better
 
 student:
   model: mobilenetv4_conv_small.e2400_r224_in1k   # a timm name or a weights file
   weights: pretrained   # or a file, or random
   size: 160
+  attention: none       # on the last feature map: pam, its stages pam-first and pam-second, se, or spatial
+  pool: auto            # avg or max; auto is the model's own
   freeze: auto          # keep the first stage and the depthwise filters (auto: pretrained, on a CPU)
 
 augment:
   min_crop: 0.45        # the smallest share of a photo's area in a view
   flip: true            # turn off where left and right differ: digits, text, handed parts
-  colour: 0.1           # how much exposure and contrast vary
+  colour: 0.1           # how much exposure and white balance vary
+  contrast: 0
+  rotation: 0           # the most, in degrees
 
 losses:                 # weights; 0 turns a loss off
   ce: 0.5               # the labels
@@ -33,6 +43,9 @@ losses:                 # weights; 0 turns a loss off
   kd: 0.5               # softened logits
   dkd: 0                # decoupled KD
   dist: 0               # correlation of probabilities
+  sad: 0                # squared difference of probabilities
+  sad_reduction: mean   # over the classes, or sum
+  soft_ce: 0            # cross-entropy with the teacher's probabilities
   feature: 16           # pooled features
   patch: 24             # features place by place
   temperature: 2
@@ -45,6 +58,37 @@ train:
   lr: 1.0e-3
   head_lr: 2.0e-3
   weight_decay: 0.02
+  decay: linear         # after a warm-up; or constant; or the shares of training after which the rate falls tenfold
   start_size: 0.6       # views start at this share of the student's size, and grow
   device: auto          # cuda, mps or cpu
   precision: auto       # fp32, bf16 or fp16
+
+episodes:               # few-shot methods; an episode shrinks to what the data has
+  way: 5
+  shot: 5
+  queries: 15           # of each class
+  per_epoch: 100
+  val_count: 100        # 5-way episodes of the validation classes, after each epoch
+  augment_queries: true
+
+pretrain:               # as a classifier of the base classes, by SGD, before the episodes
+  epochs_ratio: 0       # its epochs for each of train.epochs
+  lr: 1.0e-3
+  weight_decay: 5.0e-4
+  nesterov: false
+  decay: constant
+
+rsad:
+  head: rhs             # highlight and summarize; cross-attention, with a value projection; or none
+  guidance: mutual      # one-way; frozen: one-way, from a peer that trained first; or none
+  alpha: 5              # the weight of the guidance: the paper's best on CUB; on Dogs it is 1
+  peer: null            # another backbone for the foreground branch
+
+masks:                  # RSaD's foregrounds; with neither of these, the teacher finds them
+  folder: null          # with a mask for each photo, under the same path and name
+  models: []            # ONNX saliency models such as U2-Net and BASNet, joined by OR
+
+ffsnet:
+  local: true           # false leaves the relation network alone
+  attention: true       # false weights places by their plain similarity
+  top_k: 3

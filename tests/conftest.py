@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 from hypothesis import settings
-from samples import TINY, write_photos
+from samples import HUES, TINY, write_photos
 
 import edgekit
 
@@ -22,6 +22,14 @@ def photos(tmp_path_factory):
     root = tmp_path_factory.mktemp("photos")
     write_photos(root / "train", 30)
     write_photos(root / "test", 7, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def class_splits(tmp_path_factory):
+    root = tmp_path_factory.mktemp("class-splits")
+    for split, positions in {"base": (0, 2, 4, 6, 8, 10), "val": (1, 5, 9), "novel": (3, 7, 11)}.items():
+        write_photos(root / split, 8, colours=dict(list(HUES.items())[position] for position in positions))
     return root
 
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageColor, ImageDraw
 
 COLOURS = {"blue": (40, 60, 220), "green": (40, 190, 60), "red": (220, 40, 40)}
 TINY = {
@@ -18,6 +18,23 @@ TINY = {
     "train.lr": 0.003,
     "train.batch_size": 8,
     "train.device": "cpu",
+}
+
+# Twelve classes, for the few-shot methods.
+HUES = {f"hue{degrees:03}": ImageColor.getrgb(f"hsv({degrees},85%,90%)") for degrees in range(0, 360, 30)}
+TINY_EPISODES = {
+    "student.size": 48,
+    "teacher.model": "test_vit",
+    "teacher.weights": "random",
+    "teacher.size": 64,
+    "train.epochs": 2,
+    "train.batch_size": 8,
+    "train.device": "cpu",
+    "episodes.way": 3,
+    "episodes.shot": 2,
+    "episodes.queries": 2,
+    "episodes.per_epoch": 6,
+    "episodes.val_count": 5,
 }
 
 

@@ -167,13 +167,18 @@ def predict(
 def evaluate(
     model: Model,
     data: Annotated[Path, Argument(metavar="DATA", help="Class folders, or a folder with test/ or val/.")],
+    way: Annotated[int | None, Option(metavar="N", help="Few-shot episodes of N unseen classes.")] = None,
+    shot: Annotated[int | None, Option(metavar="K", help="With K labelled photos of each.")] = None,
+    episodes: Annotated[int, Option(metavar="N", help="How many episodes.")] = 600,
+    seed: Annotated[int, Option(metavar="N", help="For drawing the episodes.")] = 0,
     threads: Threads = 0,
     json: Json = False,
 ) -> None:
     """Measure accuracy on labelled photos."""
     from edgekit.workflows.opening import is_run
 
-    text.show(edgekit.eval(model, data, threads=threads), printing.evaluation, json)
+    result = edgekit.eval(model, data, way=way, shot=shot, episodes=episodes, seed=seed, threads=threads)
+    text.show(result, printing.evaluation, json)
     printing.name_next(*(("export", model, "--target", "onnx") if is_run(model) else ("bench", model)))
 
 
@@ -207,6 +212,20 @@ def verify(
         printing.name_next("export", "--target", "TARGET", "--precision", "fp32")
         raise typer.Exit(1)
     printing.name_next("predict", bundle, "PHOTO_OR_FOLDER")
+
+
+@app.command()
+def enroll(
+    bundle: Annotated[Path, Argument(metavar="BUNDLE")],
+    data: Annotated[Path, Argument(metavar="DATA", help="A folder for each new class, with 1 to 5 photos.")],
+    out: Annotated[Path, Option(metavar="BUNDLE", help="The bundle to write.")],
+    replace: Annotated[bool, Option("--replace", help="Keep only the new classes.")] = False,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Add classes from a few photos each, without training."""
+    text.show(edgekit.enroll(bundle, data, out=out, replace=replace, force=force), text.enrolment, json)
+    printing.name_next("predict", out, "PHOTO_OR_FOLDER")
 
 
 @app.command()

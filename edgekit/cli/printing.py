@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from edgekit.workflows.demo import DemoResult
     from edgekit.workflows.distill import DistillResult
     from edgekit.workflows.doctor import DoctorResult
+    from edgekit.workflows.episodic_eval import EpisodesResult
     from edgekit.workflows.eval import EvalResult
     from edgekit.workflows.export import ExportResult
     from edgekit.workflows.recipes import Listing
@@ -35,8 +36,11 @@ def distill(result: DistillResult) -> str:
         remark = "" if dismissed is None else f", dismissed after epoch {dismissed}: the student was better"
         rows.append(["Teacher", f"{result.teacher_val_top1:.1f}%", result.teacher + remark])
     skipped = f"; {result.skipped} unreadable files were skipped" if result.skipped else ""
+    subject = f"{result.val_count} validation photos of {len(result.classes)} classes"
+    if result.val_episodes:
+        subject = f"{result.val_episodes} episodes of the validation classes"
     return (
-        f"Top-1 on {result.val_count} validation photos of {len(result.classes)} classes{skipped}:\n{table(rows)}\n"
+        f"Top-1 on {subject}{skipped}:\n{table(rows)}\n"
         f"Wrote {result.run} in {result.seconds:.0f} s. It holds a sample of your photos."
     )
 
@@ -78,14 +82,16 @@ def export(result: ExportResult) -> str:
     return f"{candidates(result.candidates)}\n{summary} TensorRT is not usable here, so no engine was built."
 
 
-def evaluation(result: EvalResult) -> str:
-    score = f"Top-1 {result.top1:.2f}% ± {result.ci95:.1f}"
-    text = f"{score} on {result.count} photos in {result.folder}, with {engine_of(result)}."
-    if result.skipped:
-        text += f"\n{result.skipped} unreadable files were left out."
-    if not result.held_out:
-        text += "\nThis is no test/ or val/ folder. If the model trained on these photos, the figure is too high."
-    return text
+def evaluation(result: EvalResult | EpisodesResult) -> str:
+    if hasattr(result, "folder"):
+        subject = f"{result.count} photos in {result.folder}"
+        caveat = "This is no test/ or val/ folder. If the model trained on these photos, the figure is too high."
+    else:
+        subject = f"{result.count} {result.way}-way {result.shot}-shot episodes of {result.classes} classes"
+        caveat = "The model saw these classes in training, so the figure is too high for new ones."
+    lines = [f"Top-1 {result.top1:.2f}% ± {result.ci95:.1f} on {subject}, with {engine_of(result)}."]
+    lines += [f"{result.skipped} unreadable files were left out."] if result.skipped else []
+    return "\n".join(lines if result.held_out else [*lines, caveat])
 
 
 def demo(result: DemoResult) -> str:

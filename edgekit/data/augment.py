@@ -59,10 +59,14 @@ def random_views(images: Tensor, size: int, settings: AugmentSettings) -> Views:
     """A random crop, flip and tint of each square uint8 image, drawn from torch's CPU generator."""
     crops = [_draw_crop(images.shape[-1], settings, *draws) for draws in torch.rand(len(images), 6).tolist()]
     windows = torch.tensor([crop.window for crop in crops], dtype=torch.float32).to(images.device, non_blocking=True)
-    if images.device.type == "cpu":
+    if settings.rotation:
+        windows = _turned(windows, settings.rotation)
+    if images.device.type == "cpu" and not settings.rotation:
         views = _cut_one_by_one(images, crops, size)
     else:  # a GPU would spend its time launching kernels for single photos
         views = _cut_together(images, crops, windows, size)
+    if settings.contrast:
+        views = _contrasted(views, settings.contrast)
     return Views(_tinted(views, settings.colour) if settings.colour else views, windows)
 
 
@@ -102,6 +106,21 @@ def _sampled(maps: Tensor, windows: Tensor, side: int) -> Tensor:
         grid = functional.affine_grid(windows, [len(maps), 1, side, side], align_corners=False)
         edge = 1 - 1 / maps.shape[-1]  # the outermost cells' centres; MPS lacks border padding
         return functional.grid_sample(maps.float(), grid.clamp(-edge, edge), align_corners=False)
+
+
+def _turned(windows: Tensor, degrees: float) -> Tensor:
+    angles = ((2 * torch.rand(len(windows)) - 1) * math.radians(degrees)).to(windows.device, non_blocking=True)
+    cos, sin = angles.cos()[:, None], angles.sin()[:, None]
+    across, down = windows[:, 0, :2], windows[:, 1, :2]
+    turned = torch.stack([cos * across - sin * down, sin * across + cos * down], 1)
+    return torch.cat([turned, windows[..., 2:]], 2)
+
+
+def _contrasted(images: Tensor, strength: float) -> Tensor:
+    factors = (1 + (2 * torch.rand(len(images), 1, 1, 1) - 1) * strength).to(images.device, non_blocking=True)
+    values = images.float()
+    greys = values.mean((1, 2, 3), keepdim=True)
+    return values.sub_(greys).mul_(factors).add_(greys + 0.5).clamp_(0, 255).to(torch.uint8)
 
 
 def _tinted(images: Tensor, strength: float) -> Tensor:

@@ -23,7 +23,7 @@ class DecodedPhotos:
 
 
 def decode_cached(paths: Sequence[str], preprocessing: Preprocessing) -> DecodedPhotos:
-    key = fingerprint([_identity(Path(path)) for path in paths], asdict(preprocessing))
+    key = fingerprint([file_identity(Path(path)) for path in paths], asdict(preprocessing))
     shape = (len(paths), preprocessing.size, preprocessing.size, 3)
 
     def build(folder: Path) -> None:
@@ -43,7 +43,7 @@ def decode_cached(paths: Sequence[str], preprocessing: Preprocessing) -> Decoded
     return DecodedPhotos(np.memmap(entry / "pixels", np.uint8, "r", shape=shape), unreadable, key)
 
 
-def _identity(path: Path) -> tuple[object, ...]:
+def file_identity(path: Path) -> tuple[object, ...]:
     if not path.exists():  # a broken link
         return (str(path),)
     status = path.stat()

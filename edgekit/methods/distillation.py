@@ -56,6 +56,8 @@ class Distillation(nn.Module):
                 "kd": lambda: losses.kd(logits, teacher.logits.float(), temperature),
                 "dkd": lambda: losses.dkd(logits, teacher.logits.float(), labels, temperature),
                 "dist": lambda: losses.dist(logits, teacher.logits.float(), temperature),
+                "sad": lambda: losses.sad(logits, teacher.logits.float(), temperature, weights.sad_reduction),
+                "soft_ce": lambda: losses.soft_ce(logits, teacher.logits.float(), temperature),
                 "feature": lambda: losses.feature_matching(
                     self.to_features(scores.features), self.whiten(teacher.features)
                 ),

@@ -35,6 +35,20 @@ def dist(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
     return temperature**2 * (decorrelation(1) + decorrelation(0))
 
 
+def sad(student: Tensor, teacher: Tensor, temperature: float, reduction: str) -> Tensor:
+    """EPANet-KD's softened alignment, eq. 4 to 6: the squared difference of the two softmaxes.
+
+    A reconstruction of low confidence: the paper names both outputs, the softmax and the number of classes.
+    """
+    squares = ((student / temperature).softmax(1) - (teacher / temperature).softmax(1)).square()
+    return squares.mean() if reduction == "mean" else squares.sum(1).mean()
+
+
+def soft_ce(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+    """It differs from `kd` by the teacher's entropy, so the gradients are the same."""
+    return temperature**2 * functional.cross_entropy(student / temperature, (teacher / temperature).softmax(1))
+
+
 def feature_matching(projected: Tensor, teacher: Tensor) -> Tensor:
     """Cosine distance between the student's projected features and the teacher's."""
     return 1 - functional.cosine_similarity(projected, teacher).mean()

@@ -9,6 +9,7 @@ import timm
 import torch
 from torch import nn
 
+from edgekit.models import paper_backbones  # noqa: F401  Registers them.
 from edgekit.runtime.errors import EdgekitError, first_line, suggestion
 
 PRETRAINED, RANDOM = "pretrained", "random"
@@ -21,6 +22,8 @@ class Source:
 
     name: str
     weights: str
+    attention: str = "none"
+    pool: str = "auto"
 
     @property
     def config(self) -> Any:
@@ -28,7 +31,7 @@ class Source:
         return timm.models.get_pretrained_cfg(self.name) or timm.models.PretrainedCfg()
 
 
-def find_source(role: str, model: str, weights: str) -> Source:
+def find_source(role: str, model: str, weights: str, attention: str = "none", pool: str = "auto") -> Source:
     """Checks the names before any slow work. `model` may itself be a weights file."""
     if model.endswith(_WEIGHT_SUFFIXES) or Path(model).is_file():
         model, weights = _architecture_of(Path(model), role), model
@@ -43,7 +46,7 @@ def find_source(role: str, model: str, weights: str) -> Source:
     except RuntimeError:
         advice = suggestion(name, timm.list_pretrained(f"{name.partition('.')[0]}.*"))
         raise EdgekitError(f"timm has no weights called '{name}'. {advice}") from None
-    return Source(name, weights)
+    return Source(name, weights, attention, pool)
 
 
 def create_backbone(source: Source, size: int) -> nn.Module:

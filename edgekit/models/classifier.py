@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from edgekit.data.augment import along_rows
+from edgekit.models.attention import Attention
 from edgekit.models.backbones import Source, create_backbone
+from edgekit.runtime.arrays import Outputs
 from edgekit.runtime.errors import EdgekitError, first_line
 
 
@@ -18,15 +20,44 @@ class Scores(NamedTuple):
     maps: Tensor  # the features before pooling, [photos, channels, rows, columns]
 
 
+def _is_nhwc(backbone: nn.Module) -> bool:
+    return getattr(backbone, "output_fmt", "") == "NHWC"
+
+
 def as_maps(unpooled: Tensor, backbone: nn.Module) -> Tensor:
     """Channels-first maps from what a timm model's `forward_features` returns."""
     if unpooled.ndim == 4:
-        return unpooled.permute(0, 3, 1, 2) if getattr(backbone, "output_fmt", "") == "NHWC" else unpooled
+        return unpooled.permute(0, 3, 1, 2) if _is_nhwc(backbone) else unpooled
     if unpooled.ndim == 3:  # a square of patch tokens, after any class and register tokens
         side = math.isqrt(int(unpooled.shape[1]) - getattr(backbone, "num_prefix_tokens", 0))
         maps: Tensor = unpooled[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
         return maps
     return unpooled[..., None, None]
+
+
+class _Attended(nn.Module):
+    """A timm model with attention on its last feature map, or with another pooling."""
+
+    def __init__(self, backbone: Any, source: Source, example: Tensor) -> None:
+        super().__init__()
+        unpooled = backbone.forward_features(example)
+        self.inner, self._pool, self._has_maps = backbone, source.pool, unpooled.ndim == 4
+        self.attention = Attention(source.attention, as_maps(unpooled, backbone).shape[1])
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        maps: Tensor = self.attention(as_maps(self.inner.forward_features(images), self.inner))
+        return maps
+
+    def forward_head(self, maps: Tensor) -> Tensor:
+        if self._pool != "auto" or not self._has_maps:
+            maps = maps.amax((2, 3), keepdim=True) if self._pool == "max" else maps.mean((2, 3), keepdim=True)
+        if not self._has_maps:  # a class token would bypass the attention
+            return maps.flatten(1)
+        features: Tensor = self.inner.forward_head(maps.permute(0, 2, 3, 1) if _is_nhwc(self.inner) else maps)
+        return features
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.forward_head(self.forward_features(images))
 
 
 class Normalise(nn.Module):
@@ -54,12 +85,16 @@ class Classifier(nn.Module):
         self.backbone: Any = create_backbone(source, size).eval()
         try:
             with torch.no_grad():
-                features, maps = self.extract(torch.zeros(1, 3, size, size))
+                example = torch.zeros(1, 3, size, size)
+                if (source.attention, source.pool) != ("none", "auto"):
+                    self.backbone = _Attended(self.backbone, source, example).eval()
+                features, maps = self.extract(example)
         except (RuntimeError, AssertionError) as error:
             raise EdgekitError(
                 f"{source.name} cannot take {size} px ({first_line(error)}). Try another size."
             ) from error
         self.map_channels = maps.shape[1]
+        self.map_shape = (maps.shape[1], maps.shape[2], maps.shape[3])
         self.head = nn.Linear(features.shape[1], class_count)
 
     def features(self, images: Tensor) -> Tensor:
@@ -71,6 +106,9 @@ class Classifier(nn.Module):
         unpooled = self.backbone.forward_features(self.normalise(images))
         return self.backbone.forward_head(unpooled), as_maps(unpooled, self.backbone)
 
+    def maps_of_normalised(self, images: Tensor) -> Tensor:
+        return as_maps(self.backbone.forward_features(images), self.backbone)
+
     def forward(self, images: Tensor) -> Scores:
         features, maps = self.extract(images)
         return Scores(self.head(features), features, maps)
@@ -79,6 +117,7 @@ class Classifier(nn.Module):
 class Deployed(nn.Module):
     """The exported form: uint8 NHWC in, calibrated probabilities and the embedding out."""
 
+    outputs: tuple[str, ...] = Outputs._fields
     mean: Tensor
     scale: Tensor
 
@@ -89,8 +128,10 @@ class Deployed(nn.Module):
             self.register_buffer(name, along_rows(values, classifier.size).permute(0, 2, 3, 1))
         self.eval()
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
+    def normalised(self, pixels: Tensor) -> Tensor:
         # Cast first, since TensorRT cannot transpose uint8.
-        images = ((pixels.float() - self.mean) * self.scale).permute(0, 3, 1, 2)
-        features = self.classifier.backbone(images)
+        return ((pixels.float() - self.mean) * self.scale).permute(0, 3, 1, 2)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        features = self.classifier.backbone(self.normalised(pixels))
         return (self.classifier.head(features) * (1 / self.temperature)).softmax(1), features

@@ -23,10 +23,12 @@ _FEWEST_PATCHES = 12
 class Teacher(nn.Module):
     """Takes uint8 images of any size. Without a `trunk`, the tail is the whole backbone."""
 
-    def __init__(self, classifier: Classifier) -> None:
+    def __init__(self, classifier: Classifier, tunes_whole: bool = False) -> None:
         super().__init__()
         self.size = classifier.size
-        is_vit = _is_plain_vit(classifier.backbone)
+        is_vit = not tunes_whole and _is_plain_vit(classifier.backbone)
+        if not is_vit and not tunes_whole:
+            freeze_until_stride(classifier.backbone, classifier.size, 16)
         self.trunk = _VitTrunk(classifier).requires_grad_(False) if is_vit else None
         self.tail: Tail = _VitTail(classifier) if is_vit else _WholeModel(classifier)
         self.head = classifier.head
@@ -57,7 +59,6 @@ class Tail(nn.Module, ABC):
 class _WholeModel(Tail):
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
-        freeze_until_stride(classifier.backbone, classifier.size, 16)
         self.normalise, self.backbone = classifier.normalise, classifier.backbone
         self._extract = classifier.extract
 

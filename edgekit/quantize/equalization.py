@@ -16,7 +16,7 @@ from edgekit.quantize.ranges import floor_of
 from edgekit.quantize.simulation import watch
 from edgekit.runtime.arrays import Pixels
 
-_COMMUTING = ("Add", "Relu", "MaxPool", "GlobalAveragePool")
+_COMMUTING = ("Add", "Relu", "LeakyRelu", "MaxPool", "GlobalAveragePool")
 _GATES = ("HardSigmoid", "Sigmoid")
 _SCALER, _UNSCALED = ".scaler", ".unscaled"
 # An extra multiplication pays where the typical channel uses less than this share of the range.

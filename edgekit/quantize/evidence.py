@@ -7,14 +7,19 @@ import numpy as np
 import torch
 
 from edgekit.data.augment import as_images, as_pixels, random_views
+from edgekit.data.splits import by_class
 from edgekit.runtime.arrays import Floats, Indices, Pixels
-from edgekit.runtime.photos import Preprocessing, prepare
+from edgekit.runtime.photos import Preprocessing, prepared
+from edgekit.runtime.runners import Runner
 from edgekit.runtime.statistics import interval95
+from edgekit.runtime.support import Scorer, SupportRunner
 from edgekit.settings.recipe import AugmentSettings
+from edgekit.training.prototypes import SHOTS
 from edgekit.training.runs import Sample
 
 _VIEWS_WANTED, _MOST_VIEWS_EACH = 2000, 8
 _FEWEST_PHOTOS = 100
+_MOST_WAYS = 10
 _NO_LABEL = -1
 
 
@@ -41,6 +46,10 @@ class Evidence:
     photo: Indices  # which photo each view shows
     labels: Indices  # of each view; `_NO_LABEL` for training photos, whose labels prove nothing
     val_count: int
+    scorer: Scorer | None = None  # a few-shot model's: the validation classes, from other photos than these
+
+    def answers(self, encoder: Runner) -> Floats:
+        return (SupportRunner(encoder, self.scorer) if self.scorer else encoder).run_all(self.views).probabilities
 
     def compare(self, probabilities: Floats, reference: Floats) -> Comparison:
         chosen, expected = probabilities.argmax(1), reference.argmax(1)
@@ -79,9 +88,18 @@ def gather_evidence(sample: Sample, preprocessing: Preprocessing, augment: Augme
     ), left
 
 
-def prepared(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
-    size = preprocessing.size
-    return np.array([prepare(photo, preprocessing) for photo in pixels], np.uint8).reshape(-1, size, size, 3)
+def as_episode(sample: Sample, encoder: Runner, scorer: Scorer) -> tuple[Sample, Scorer]:
+    """A few-shot model is judged on one large episode of its validation classes. The sample keeps the queries."""
+    classes = [rows for rows in by_class(sample.val_labels) if len(rows) > 1][:_MOST_WAYS]
+    support, queries = scorer.support.emptied(), []
+    for label, rows in enumerate(classes):
+        shown, rest = np.split(rows, [min(SHOTS, len(rows) // 2)])
+        support = support.with_photos(label, encoder.run_all(sample.val_pixels[shown]).embedding)
+        queries.append(rest)
+    labels = np.arange(len(classes)).repeat([len(rows) for rows in queries])
+    return Sample(sample.train_pixels, sample.val_pixels[np.concatenate(queries)], labels), Scorer(
+        support, scorer.metric
+    )
 
 
 def _mean_with_interval(values: Floats, photo: Indices) -> tuple[float, float]:

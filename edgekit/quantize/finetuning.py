@@ -10,12 +10,12 @@ from edgekit.data.augment import as_images, as_pixels, random_views
 from edgekit.methods.losses import feature_matching
 from edgekit.quantize.graph import Graph
 from edgekit.quantize.int8 import Int8Model
-from edgekit.quantize.sensitivity import centred_logits
+from edgekit.quantize.sensitivity import distortion
 from edgekit.quantize.simulation import simulate
 from edgekit.runtime.arrays import Indices, Pixels
 from edgekit.settings.recipe import AugmentSettings
 from edgekit.training.compute import Compute
-from edgekit.training.loop import Schedule, adamw, train
+from edgekit.training.loop import Schedule, adamw, shuffled, train
 
 _VIEWS, _BATCH = 3200, 16
 _RATE = 2e-4  # as a share of each channel's largest weight
@@ -39,27 +39,15 @@ def fine_tuned(model: Int8Model, exact: Graph, pixels: Pixels, size: int, augmen
     def losses(rows: Indices, _: float) -> dict[str, Tensor]:
         views = as_pixels(random_views(as_images(pixels[rows]), size, augment).images)
         with torch.no_grad():
-            probabilities, embedding = simulate(exact, views)
+            wanted = simulate(exact, views)
         ours = simulate(graph, views, lambda name, value: rounded(name, adjusted(name, value)))
-        return {
-            "logits": (centred_logits(ours[0]) - centred_logits(probabilities)).square().mean(),
-            "feature": feature_matching(ours[1], embedding),
-        }
+        return {"answers": distortion(ours, wanted), "feature": feature_matching(ours[-1], wanted[-1])}
 
     parameters = nn.ParameterList(changes.values())
     rows = np.arange(_VIEWS) % len(pixels)
     optimizer = adamw([(parameters, _RATE)], weight_decay=0)
-    list(
-        train(
-            "Quantization-aware fine-tuning",
-            parameters,
-            losses,
-            rows,
-            optimizer,
-            Schedule(1, _BATCH, 0),
-            Compute(torch.device("cpu")),
-        )
-    )
+    batches, compute = shuffled(rows, _BATCH), Compute(torch.device("cpu"))
+    list(train("Quantization-aware fine-tuning", parameters, losses, batches, optimizer, Schedule(1, 0), compute))
     tuned = graph.copy()
     tuned.constants = {name: adjusted(name, value).detach() for name, value in tuned.constants.items()}
     return replace(model, graph=tuned)

@@ -14,21 +14,23 @@ _PHOTOS = 16
 _MOST_FLOAT_WEIGHTS = 0.06
 
 
-def centred_logits(probabilities: Tensor) -> Tensor:
-    logits = probabilities.clamp_min(1e-30).log()
-    return logits - logits.mean(1, keepdim=True)
+def distortion(outputs: list[Tensor], exact: list[Tensor]) -> Tensor:
+    """The mean squared change of the logits or, for a few-shot model, the relative one of the embedding."""
+    if len(exact) == 1:
+        return (outputs[0] - exact[0]).square().mean() / exact[0].square().mean().clamp_min(1e-12)
+    change = outputs[0].clamp_min(1e-30).log() - exact[0].clamp_min(1e-30).log()
+    return change.var(1, correction=0).mean()
 
 
 def measure_sensitivity(model: Int8Model, pixels: Pixels) -> dict[str, float]:
-    """The mean squared change of the logits when each tensor alone is rounded."""
+    """The distortion when each tensor alone is rounded."""
     pixels = pixels[:_PHOTOS]
-    exact = centred_logits(simulate_all(model.graph, pixels)[0])
+    exact = simulate_all(model.graph, pixels)
     names = sorted({*model.rounded_activations(), *model.rounded_weights()})
     errors = {}
     with progress("Finding sensitive layers", len(names)) as show:
         for name in names:
-            rounded = centred_logits(simulate_all(model.graph, pixels, model.tap(only={name}))[0])
-            errors[name] = float((rounded - exact).square().mean())
+            errors[name] = float(distortion(simulate_all(model.graph, pixels, model.tap(only={name})), exact))
             show(len(errors))
     return errors
 

@@ -1,6 +1,7 @@
 """Runs an ONNX graph in torch, so that any tensor can be watched, rounded or differentiated."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,8 +41,8 @@ def _max_pool(a: dict[str, Any], maps: Tensor) -> Tensor:
     )
 
 
-def _reduce_mean(a: dict[str, Any], values: Tensor, axes: Tensor | None = None) -> Tensor:
-    return values.mean(a.get("axes") if axes is None else axes.tolist(), keepdim=bool(a.get("keepdims", 1)))
+def _reduce(how: Callable[..., Tensor], a: dict[str, Any], values: Tensor, axes: Tensor | None = None) -> Tensor:
+    return how(values, a.get("axes") if axes is None else axes.tolist(), keepdim=bool(a.get("keepdims", 1)))
 
 
 # Each takes the node's attributes, then its inputs.
@@ -60,11 +61,13 @@ _OPERATORS: dict[str, Callable[..., Tensor]] = {
     "LayerNormalization": lambda a, x, scale, bias=None: functional.layer_norm(
         x, scale.shape, scale, bias, a.get("epsilon", 1e-5)
     ),
+    "LeakyRelu": lambda a, x: functional.leaky_relu(x, a.get("alpha", 0.01)),
     "MatMul": lambda a, x, y: x @ y,
     "MaxPool": _max_pool,
     "Mul": lambda a, x, y: x * y,
     "Pow": lambda a, x, power: x**power,
-    "ReduceMean": _reduce_mean,
+    "ReduceMax": partial(_reduce, torch.amax),
+    "ReduceMean": partial(_reduce, torch.mean),
     "Relu": lambda a, x: x.relu(),
     "Reshape": lambda a, x, shape: x.reshape([side or x.shape[i] for i, side in enumerate(shape.tolist())]),
     "Sigmoid": lambda a, x: x.sigmoid(),

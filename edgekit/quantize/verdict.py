@@ -157,7 +157,7 @@ class Trial:
 
     def _measure(self, method: str, written: Written) -> _Entry:
         runner = written.open_runner()
-        probabilities = runner.run_all(self.evidence.views).probabilities
+        probabilities = self.evidence.answers(runner)
         accuracy = self.evidence.compare(probabilities, self._tried[0].probabilities if self._tried else probabilities)
         candidate = Candidate(
             precision=written.model.precision,

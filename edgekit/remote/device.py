@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.progress import log
-from edgekit.remote.archive import ARCHIVE, runtime_archive
 from edgekit.remote.connection import Address, Connection, connect
+from edgekit.runtime.archive import ARCHIVE, runtime_archive
 from edgekit.runtime.benching import BenchResult
 from edgekit.runtime.bundle import MANIFEST, Bundle
 from edgekit.runtime.calls import python_arguments, result_of

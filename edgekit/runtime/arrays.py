@@ -17,10 +17,15 @@ else:  # The NumPy of JetPack 5 has no `numpy.typing`.
 
 Arrays = Dict[str, Any]  # a graph's inputs or outputs, by name
 INPUT = "pixels"
+HEAD_INPUTS, HEAD_OUTPUT = ("queries", "prototypes"), "scores"
 
 
 class Outputs(NamedTuple):
     """What an exported classifier returns; the field names are the graph's output names."""
 
-    probabilities: Floats  # [photos, classes]
+    probabilities: Floats  # [photos, classes]; [photos, 0] from a few-shot graph, which has no such output
     embedding: Floats  # [photos, features]
+
+    @classmethod
+    def named(cls, results: Arrays) -> Outputs:
+        return cls(results.get("probabilities", results["embedding"][:, :0]), results["embedding"])

@@ -70,6 +70,12 @@ def prepare(photo: Photo, preprocessing: Preprocessing, channel_order: str = "rg
         raise PhotoError(getattr(error, "strerror", None) or first_line(error)) from error
 
 
+def prepared(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
+    """`prepare` for a batch of RGB arrays."""
+    size = preprocessing.size
+    return np.array([prepare(photo, preprocessing) for photo in pixels], np.uint8).reshape(-1, size, size, 3)
+
+
 def prepare_many(
     photos: Iterable[Photo], preprocessing: Preprocessing, channel_order: str = "rgb", threads: int = 0
 ) -> Iterator[Pixels | PhotoError]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import islice, tee
 from pathlib import Path
-from typing import Any, Iterable, Iterator, Protocol
+from typing import Any, Iterable, Iterator
 
 import numpy as np
 from PIL import Image
@@ -14,21 +14,14 @@ from .arrays import Floats, Outputs, Pixels
 from .bundle import Bundle
 from .errors import EdgekitError, PhotoError
 from .files import expand_photos
+from .folders import class_name
+from .model import Model
 from .notes import log
-from .photos import Photo, Preprocessing, prepare, prepare_many
-from .runners import Runner
+from .packing import save_enrolled
+from .photos import Photo, prepare, prepare_many
 from .runners.base import BATCH_SIZE
+from .support import Scorer, SupportRunner
 from .text import engine_of
-
-
-class Model(Protocol):
-    """What a `Predictor` needs: a bundle or, where torch is installed, a run."""
-
-    classes: list[str]
-    preprocessing: Preprocessing
-    unknown_below: float
-
-    def open_runner(self, threads: int = 0) -> Runner: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +85,37 @@ class Predictor:
             if not batch:
                 return
             yield from self._answer_batch(batch)
+
+    def enroll(
+        self, name: str, photos: Photo | Iterable[Photo], replace: bool = False, channel_order: str = "rgb"
+    ) -> None:
+        """Learns a class from a few photos, or adds them to one that was enrolled. Nothing is trained.
+
+        `replace` first forgets all other classes. Raises `PhotoError`, and changes nothing, if a photo is unreadable.
+        """
+        name, runner = class_name(name, name), self.runner
+        if not isinstance(runner, SupportRunner):
+            runner = SupportRunner(runner, self.model.open_scorer(self._threads))
+        support, classes = (runner.scorer.support.emptied(), []) if replace else (runner.scorer.support, self.classes)
+        alike = [known for known in classes if known.casefold() == name.casefold()]
+        name = alike[0] if len(alike) == 1 else name
+        position = [*classes, name].index(name)
+        if position < support.trained:
+            raise EdgekitError(f"The model was trained on '{name}'. Leave that class out, or use --replace.")
+        if len(support.prototypes) != len(classes):
+            raise EdgekitError("This bundle has no prototypes of its classes. Export its run again, or use --replace.")
+        pixels = [prepare(photo, self.model.preprocessing, channel_order) for photo in _as_many(photos)]
+        if not pixels:
+            raise EdgekitError(f"'{name}' needs at least one photo.")
+        support = support.with_photos(position, runner.encoder.run_all(np.stack(pixels)).embedding)
+        self.runner = SupportRunner(runner.encoder, Scorer(support, runner.scorer.metric))
+        self.classes = [*classes, name][: len(support.counts)]
+
+    def save(self, out: str | Path, force: bool = False) -> None:
+        """Writes a bundle with the enrolled classes."""
+        if not isinstance(self.model, Bundle) or not isinstance(self.runner, SupportRunner):
+            raise EdgekitError("Only a bundle with enrolled classes can be saved. Call `enroll` on a bundle first.")
+        save_enrolled(self.model, self.runner, self.runner.scorer.support, self.classes, Path(out), force)
 
     def _answer_batch(self, batch: list[tuple[Photo, Pixels | PhotoError]]) -> Iterator[Prediction]:
         readable = [pixels for _, pixels in batch if not isinstance(pixels, PhotoError)]

@@ -33,6 +33,12 @@ def main() -> None:
     bench.add_argument("--photo", help="your own photo, for the photo-to-label time")
     add("verify", _verify).add_argument("--data", metavar="FOLDER", help="also compare on these photos")
 
+    enroll = add("enroll", _enroll)
+    enroll.add_argument("data", metavar="DATA", help="a folder for each new class, with 1 to 5 photos")
+    enroll.add_argument("--out", required=True, metavar="BUNDLE")
+    enroll.add_argument("--replace", action="store_true", help="keep only the new classes")
+    enroll.add_argument("--force", action="store_true", help="write over what is in the output folder")
+
     arguments = parser.parse_args()
     with reported():
         sys.exit(arguments.action(arguments))
@@ -54,6 +60,17 @@ def _bench(arguments: Namespace) -> int:
     bundles = [arguments.bundle, *arguments.others]
     results = bench_bundles(bundles, arguments.threads, arguments.batch, arguments.seconds, arguments.photo)
     text.show(results, text.bench, arguments.json)
+    return 0
+
+
+def _enroll(arguments: Namespace) -> int:
+    """Add classes from a few photos each."""
+    from .bundle import Bundle
+    from .enrolment import enroll_folder
+
+    data, out = Path(arguments.data), Path(arguments.out)
+    result = enroll_folder(Bundle(arguments.bundle), data, out, arguments.replace, arguments.force)
+    text.show(result, text.enrolment, arguments.json)
     return 0
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Callable, Iterable, Protocol, Sequence, T
 
 if TYPE_CHECKING:
     from .benching import BenchResult
+    from .enrolment import EnrollResult
     from .predictor import Prediction
     from .verification import VerifyResult
 
@@ -87,6 +88,12 @@ def verification(result: VerifyResult) -> str:
         return f"{result.bundle} passed all {total} checks, with {engine_of(result)}."
     rows = [[check.name, f"{check.error:.4g}", f"allowed: {check.tolerance:g}"] for check in failed]
     return f"{result.bundle} FAILED {len(failed)} of {total} checks, with {engine_of(result)}:\n{table(rows)}"
+
+
+def enrolment(result: EnrollResult) -> str:
+    skipped = f" {result.skipped} unreadable files were skipped." if result.skipped else ""
+    learned = f"{len(result.enrolled)} classes from {sum(result.enrolled.values())} photos"
+    return f"Enrolled {learned}.{skipped} Wrote {result.bundle}, with {len(result.classes)} classes."
 
 
 def _prediction(answer: dict[str, Any]) -> str:

@@ -6,14 +6,13 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from edgekit.quantize.verdict import Verdict
-from edgekit.remote.archive import ARCHIVE, runtime_archive
-from edgekit.runtime.bundle import BUNDLE_FORMAT, LABELS, MANIFEST
-from edgekit.runtime.documents import hash_files, write_json
+from edgekit.quantize.verdict import Trial, Verdict
+from edgekit.runtime.bundle import BUNDLE_FORMAT
+from edgekit.runtime.packing import complete_bundle
 from edgekit.runtime.photos import PAD_COLOUR
-from edgekit.runtime.references import write_references
+from edgekit.runtime.runners import Runner
+from edgekit.runtime.support import Scorer, SupportRunner
 from edgekit.runtime.verification import TOLERANCES
-from edgekit.settings.profile import Profile
 from edgekit.targets.base import Target
 from edgekit.training.metrics import unknown_threshold
 from edgekit.training.runs import Run, library_versions
@@ -24,47 +23,52 @@ _templates = Environment(
 
 
 def write_bundle(
-    folder: Path, run: Run, target: Target, profile: Profile, verdict: Verdict, val_count: int, max_drop: float
+    folder: Path, run: Run, target: Target, trial: Trial, verdict: Verdict, head_files: list[Path]
 ) -> None:
-    chosen = verdict.chosen
-    for file in verdict.written.files:
+    chosen, evidence, encoder = verdict.chosen, trial.evidence, verdict.written.open_runner()
+    for file in (*verdict.written.files, *head_files):
         shutil.copyfile(file, folder / file.name)
-    (folder / LABELS).write_text("".join(f"{name}\n" for name in run.classes), "utf-8", newline="\n")
-    (folder / ARCHIVE).write_bytes(runtime_archive())
-    target.write_extras(folder, run.classes)
-    write_references(folder, verdict.written.open_runner(), run.preprocessing, run.classes)
+    support = run.support(encoder)
+    if evidence.scorer:
+        runner: Runner = SupportRunner(encoder, Scorer(support, evidence.scorer.metric))
+        threshold = run.unknown_below
+    else:
+        runner, threshold = encoder, unknown_threshold(verdict.probabilities[: evidence.val_count].max(1))
+        target.write_extras(folder, run.classes)
     manifest = {
         "format": BUNDLE_FORMAT,
         "target": target.name,
         "precision": chosen.precision,
-        "weight_bits": profile.weight_bits if chosen.precision == "int8" else None,
+        "weight_bits": verdict.written.model.weight_bits,
         "model_files": [file.name for file in verdict.written.files],
+        "head_files": [file.name for file in head_files],
         "architecture": run.architecture,
         "run_id": run.id,
         "classes": run.classes,
         "preprocessing": asdict(run.preprocessing),
-        "unknown": {"score": "confidence", "threshold": unknown_threshold(verdict.probabilities[:val_count].max(1))},
+        "unknown": {"score": "confidence", "threshold": threshold},
         "accuracy": {
             **asdict(chosen.accuracy),
-            "val_count": val_count,
+            "val_count": evidence.val_count,
+            "val_way": len(evidence.scorer.support.counts) if evidence.scorer else None,
             "held_out": run.metrics.get("val_held_out", True),
             "engine": chosen.engine,
             "stands_in_for": chosen.stands_in_for,
         },
-        "max_drop": max_drop,
+        "max_drop": trial.max_drop,
         "candidates": [asdict(candidate) for candidate in verdict.candidates],
         "sensitivity": verdict.sensitivity,
-        "profile": profile.model_dump(),
+        "profile": trial.profile.model_dump(),
         "tolerances": TOLERANCES[chosen.precision],
         "versions": library_versions("torch", *target.libraries),
     }
     # No text of the user's goes into the README: class names stay data, in labels.txt.
     readme = _templates.get_template(f"{target.name}.md.j2").render(
         manifest=manifest,
-        bare_engine=target.name != "trt",
+        few_shot=not run.graph_suffices,
+        bare_engine=run.graph_suffices and target.name != "trt",
         size=run.preprocessing.size,
         source_side=run.preprocessing.source_side,
         pad_colour=PAD_COLOUR,
     )
-    (folder / "README.md").write_text(readme, "utf-8")
-    write_json(folder / MANIFEST, {**manifest, "files": hash_files(folder)})
+    complete_bundle(folder, runner, support, manifest, readme)

@@ -9,9 +9,9 @@ from edgekit.settings.profile import Precision
 from edgekit.targets.base import Target
 
 
-def write_onnx(model: onnx.ModelProto, precision: Precision, folder: Path) -> list[Path]:
-    onnx.save(finished(model, precision), folder / "model.onnx")
-    return [folder / "model.onnx"]
+def write_onnx(model: onnx.ModelProto, precision: Precision, stem: Path) -> list[Path]:
+    onnx.save(finished(model, precision), stem.with_suffix(".onnx"))
+    return [stem.with_suffix(".onnx")]
 
 
 def finished(model: onnx.ModelProto, precision: Precision) -> onnx.ModelProto:

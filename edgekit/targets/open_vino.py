@@ -9,7 +9,7 @@ from edgekit.settings.profile import Precision
 from edgekit.targets.base import Target
 
 
-def write_openvino(model: onnx.ModelProto, precision: Precision, folder: Path) -> list[Path]:
+def write_openvino(model: onnx.ModelProto, precision: Precision, stem: Path) -> list[Path]:
     import openvino
 
     # Unlike `read_model`, this folds the shape arithmetic and Q/DQ pairs, which halves the XML.
@@ -17,8 +17,8 @@ def write_openvino(model: onnx.ModelProto, precision: Precision, folder: Path) -
     for entry in model.metadata_props:
         if entry.key == "labels":
             converted.set_rt_info(entry.value, "labels")
-    openvino.save_model(converted, folder / "model.xml", compress_to_fp16=precision == "fp16")
-    return [folder / "model.xml", folder / "model.bin"]
+    openvino.save_model(converted, stem.with_suffix(".xml"), compress_to_fp16=precision == "fp16")
+    return [stem.with_suffix(".xml"), stem.with_suffix(".bin")]
 
 
 OPENVINO = Target("openvino", "cpu", rounds_outputs=False, write=write_openvino, libraries=("openvino",))

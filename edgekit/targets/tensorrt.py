@@ -13,14 +13,14 @@ from edgekit.targets.onnx_runtime import finished
 from edgekit.targets.tensorrt_lint import lint
 
 
-def write_tensorrt(model: onnx.ModelProto, precision: Precision, folder: Path) -> list[Path]:
+def write_tensorrt(model: onnx.ModelProto, precision: Precision, stem: Path) -> list[Path]:
     model = finished(_with_float_weights(model), precision)
     if problems := lint(model):
         raise EdgekitError(
             f"TensorRT 8.5 to 11 cannot take this model: {'; '.join(problems[:3])}. Choose another student."
         )
-    onnx.save(model, folder / "model.onnx")
-    return [folder / "model.onnx"]
+    onnx.save(model, stem.with_suffix(".onnx"))
+    return [stem.with_suffix(".onnx")]
 
 
 def _with_float_weights(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,18 @@ import torch
 from torch import nn
 
 from edgekit.runtime.errors import EdgekitError
+from edgekit.training.loop import Epoch
 
 RESUME_FOLDER = ".edgekit-resume"
+
+
+@dataclass
+class History:
+    epochs: list[dict[str, Any]] = field(default_factory=list)
+    teacher_dismissed_after: int | None = None  # an epoch's number; 0 is before training
+
+    def last_epoch(self) -> Epoch:
+        return Epoch(self.epochs[-1]["number"], self.epochs[-1]["done"])
 
 
 @dataclass(frozen=True)

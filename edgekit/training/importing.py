@@ -10,16 +10,16 @@ from torch import Tensor
 
 from edgekit.data.augment import as_images, resized
 from edgekit.data.dataset import TrainingData, load_training_data
-from edgekit.data.folders import find_splits
 from edgekit.data.splits import balanced_order
 from edgekit.models.backbones import RANDOM, Source, find_source, saved_config
 from edgekit.models.classifier import Classifier, Normalise
 from edgekit.progress import log
 from edgekit.runtime.errors import EdgekitError, first_line
+from edgekit.runtime.folders import find_splits
 from edgekit.settings.recipe import load_recipe
 from edgekit.training.compute import Compute
 from edgekit.training.inference import apply
-from edgekit.training.runs import save_run
+from edgekit.training.saving import save_run
 
 _CHECKED_EACH = 6  # training photos of each class, to confirm the class order
 

@@ -12,10 +12,13 @@ from edgekit.models.freezing import start_training
 from edgekit.progress import progress
 from edgekit.runtime.arrays import Indices
 from edgekit.runtime.errors import EdgekitError
+from edgekit.settings.recipe import Decay
 from edgekit.training.compute import Compute
 
 # Takes a batch's rows and the share of training that is done.
 BatchLosses = Callable[[Indices, float], dict[str, Tensor]]
+# An epoch's batches, [steps, ...].
+Batches = Callable[[np.random.Generator], Indices]
 
 _WARM_UP = 0.05
 
@@ -25,9 +28,15 @@ class Schedule:
     """Training lasts `epochs` or, if there is a `deadline` (on the monotonic clock), until then."""
 
     epochs: int
-    batch_size: int
     seed: int
+    decay: Decay = "linear"
     deadline: float | None = None
+
+    def rate(self, done: float) -> float:
+        """The share of the peak learning rate."""
+        if self.decay == "linear":
+            return min(done / _WARM_UP + 0.02, (1 - done) / (1 - _WARM_UP), 1)
+        return 1 if self.decay == "constant" else 0.1 ** sum(done >= share for share in self.decay)
 
 
 @dataclass(frozen=True)
@@ -45,11 +54,22 @@ def adamw(
     return torch.optim.AdamW(trainable, betas=(0.9, beta2), weight_decay=weight_decay, fused=True)
 
 
+def sgd(parameters: Iterable[Tensor], lr: float, weight_decay: float, nesterov: bool) -> torch.optim.SGD:
+    group = {"params": list(parameters), "peak_lr": lr}
+    return torch.optim.SGD([group], lr, momentum=0.9, weight_decay=weight_decay, nesterov=nesterov)
+
+
+def shuffled(rows: Indices, batch_size: int) -> Batches:
+    size = min(batch_size, len(rows))
+    steps = len(rows) // size  # a short last batch would upset batch norm
+    return lambda random: random.permutation(rows)[: steps * size].reshape(steps, size)
+
+
 def train(
     description: str,
     model: nn.Module,
     batch_losses: BatchLosses,
-    rows: Indices,
+    batches: Batches,
     optimizer: torch.optim.Optimizer,
     schedule: Schedule,
     compute: Compute,
@@ -57,12 +77,10 @@ def train(
 ) -> Iterator[Epoch]:
     """Trains, yielding after each epoch with the model in evaluation mode. Resumes from `after`."""
     first = epoch = after or Epoch()
-    batch_size = min(schedule.batch_size, len(rows))
-    steps = len(rows) // batch_size  # a short last batch would upset batch norm
     scaler = torch.amp.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
     started = monotonic()
 
-    def share_done(step: int) -> float:
+    def share_done(step: int, steps: int) -> float:
         if schedule.deadline is None:
             return (epoch.number * steps + step) / (schedule.epochs * steps)
         return first.done + (1 - first.done) * (monotonic() - started) / max(schedule.deadline - started, 1e-9)
@@ -74,10 +92,10 @@ def train(
             torch.manual_seed(int(random.integers(2**62)))
             start_training(model)
             sums: dict[str, Tensor] = {}
-            step, done = 0, epoch.done
-            for batch in random.permutation(rows)[: steps * batch_size].reshape(steps, batch_size):
+            step, done, drawn = 0, epoch.done, batches(random)
+            for batch in drawn:
                 for group in optimizer.param_groups:
-                    group["lr"] = group["peak_lr"] * min(done / _WARM_UP + 0.02, (1 - done) / (1 - _WARM_UP), 1)
+                    group["lr"] = group["peak_lr"] * schedule.rate(done)
                 with compute.autocast():
                     losses = batch_losses(batch, done)
                 optimizer.zero_grad()
@@ -87,7 +105,7 @@ def train(
                 # Summed on the device: reading a value each step would stall a GPU.
                 sums = {name: loss.detach() + sums.get(name, 0) for name, loss in losses.items()}
                 step += 1
-                done = min(share_done(step), 1.0)
+                done = min(share_done(step, len(drawn)), 1.0)
                 show(done)
                 if done == 1:
                     break

@@ -1,40 +1,41 @@
 """A run: the folder that `edgekit distill` writes. docs/formats.md describes it."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, TypeVar
 
 import safetensors.numpy
 import safetensors.torch
 import torch
-import yaml
+from torch import nn
 
 from edgekit.data.augment import as_images
 from edgekit.data.dataset import TrainingData
-from edgekit.data.outputs import staged
 from edgekit.data.splits import balanced_order
+from edgekit.methods import HEADS, FewShotModel
+from edgekit.methods.episodic import DeployedEncoder
 from edgekit.models.backbones import RANDOM, Source
 from edgekit.models.classifier import Classifier, Deployed
 from edgekit.runtime.arrays import Indices, Outputs, Pixels
-from edgekit.runtime.documents import RUN_FILE, checked_file, hash_files, reading, write_json
+from edgekit.runtime.documents import RUN_FILE, checked_file, reading
 from edgekit.runtime.errors import EdgekitError, first_line
-from edgekit.runtime.photos import Preprocessing
+from edgekit.runtime.model import Model
+from edgekit.runtime.photos import Preprocessing, prepared
 from edgekit.runtime.runners import Runner
+from edgekit.runtime.support import SUPPORT_FILE, Scorer, Support
 from edgekit.runtime.version import __version__
-from edgekit.settings.recipe import Recipe
-from edgekit.training.compute import Compute, pick_device
-from edgekit.training.metrics import fit_temperature, top1, unknown_threshold, validation_logits
+from edgekit.training.compute import pick_device
+from edgekit.training.fewshot_metrics import as_metric
+from edgekit.training.prototypes import classifier_support
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 RUNS_FOLDER = Path("runs")
-_WEIGHTS, _SAMPLE, _SPLIT, _RECIPE = "student.safetensors", "photos.safetensors", "split.json", "recipe.yaml"
+WEIGHTS, SAMPLE, SPLIT = "student.safetensors", "photos.safetensors", "split.json"
 _TRAIN_SAMPLE, _VAL_SAMPLE = 640, 1000
-_NOTICE = """\
-This folder is an edgekit run. It contains photos: photos.safetensors holds the pixels of a sample of the
-training and validation photos, and split.json names them all. Share a bundle (`edgekit export`), not this.
-"""
+Loaded = TypeVar("Loaded", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -60,16 +61,16 @@ class TorchRunner(Runner):
     def execute(self, pixels: Pixels) -> Outputs:
         with torch.no_grad():
             outputs = self._model(as_images(pixels, self._device).permute(0, 2, 3, 1))
-        return Outputs(*(output.cpu().numpy() for output in outputs))
+        return Outputs.named({name: out.cpu().numpy() for name, out in zip(self._model.outputs, outputs, strict=True)})
 
 
-class Run:
+class Run(Model):
     """A finished run. Its recipe is only a record, so later recipe schemas cannot lock it out."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         with reading(self.path / RUN_FILE, "finished run", RUN_FORMAT) as document:
-            self.classes: list[str] = list(document["classes"])
+            self.classes = self.seen_classes = list(document["classes"])
             self.preprocessing = Preprocessing(**document["preprocessing"])
             self.architecture = str(document["architecture"])
             self.temperature = float(document["temperature"])
@@ -77,32 +78,63 @@ class Run:
             self.flip = bool(document["flip"])
             self.metrics: dict[str, Any] = dict(document["metrics"])
             self._hashes: dict[str, str] = dict(document["files"])
-            self.id = self._hashes[_WEIGHTS][:16]
+            # Format 1 has none of these.
+            self._source = Source(
+                self.architecture, RANDOM, document.get("attention", "none"), document.get("pool", "auto")
+            )
+            self._few_shot: dict[str, Any] = document.get("few_shot") or {}
+            self.graph_suffices = not self._few_shot
+            self.id = self._hashes[WEIGHTS][:16]
 
     def classifier(self) -> Classifier:
-        weights = safetensors.torch.load_file(self._file(_WEIGHTS))
-        try:
-            model = Classifier(Source(self.architecture, RANDOM), self.preprocessing.size, len(self.classes))
-            model.load_state_dict(weights)
-        except RuntimeError as error:
-            raise EdgekitError(f"The weights of {self.path} do not fit its {RUN_FILE}: {first_line(error)}") from error
-        return model.eval()
+        if self._few_shot:
+            return self.few_shot_model().classifier
+        return self._loaded(Classifier(self._source, self.preprocessing.size, len(self.classes)))
+
+    def few_shot_model(self) -> FewShotModel:
+        with reading(self.path / RUN_FILE, "finished run", RUN_FORMAT):
+            settings = self._few_shot
+            classifier = Classifier(self._source, self.preprocessing.size, settings["base_classes"])
+            head = HEADS[settings["method"]](classifier.map_shape, SimpleNamespace(**settings["options"]))
+            projection = settings["projection"] and nn.Linear(classifier.head.in_features, settings["projection"])
+        return self._loaded(FewShotModel(classifier, head, projection))
 
     def deployed(self) -> Deployed:
-        return Deployed(self.classifier(), self.temperature)
+        return (
+            DeployedEncoder(self.few_shot_model()) if self._few_shot else Deployed(self.classifier(), self.temperature)
+        )
 
-    def open_runner(self, threads: int = 0) -> Runner:
+    def open_encoder(self, threads: int = 0, plain: bool = False) -> Runner:
         if threads:
             torch.set_num_threads(threads)
         return TorchRunner(self.deployed(), pick_device("auto"))
 
+    def open_scorer(self, threads: int = 0, plain: bool = False) -> Scorer:
+        support, device = self.support(self.open_encoder(threads)), pick_device("auto")
+        return Scorer(support, as_metric(self.few_shot_model().head.to(device), device) if self._few_shot else None)
+
+    def support(self, encoder: Runner) -> Support:
+        """A few-shot run stores its own. A classifier's comes from its sample, as `encoder` sees that."""
+        if self._few_shot:
+            return Support.load(self._file(SUPPORT_FILE), self._few_shot["support"])
+        sample = self.sample()
+        train = encoder.run_all(prepared(sample.train_pixels, self.preprocessing))
+        return classifier_support(train, encoder.run_all(sample.val_pixels))
+
     def sample(self) -> Sample:
-        return Sample(**safetensors.numpy.load_file(self._file(_SAMPLE)))
+        return Sample(**safetensors.numpy.load_file(self._file(SAMPLE)))
 
     def split(self) -> dict[str, list[str]]:
         """Paths of the `train` and `val` photos, relative to the data folder."""
-        split: dict[str, list[str]] = json.loads(self._file(_SPLIT).read_bytes())
+        split: dict[str, list[str]] = json.loads(self._file(SPLIT).read_bytes())
         return split
+
+    def _loaded(self, model: Loaded) -> Loaded:
+        try:
+            model.load_state_dict(safetensors.torch.load_file(self._file(WEIGHTS)))
+        except RuntimeError as error:
+            raise EdgekitError(f"The weights of {self.path} do not fit its {RUN_FILE}: {first_line(error)}") from error
+        return model.eval()
 
     def _file(self, name: str) -> Path:
         return checked_file(self.path, name, self._hashes)
@@ -117,33 +149,3 @@ def newest_run() -> Path:
 
 def library_versions(*libraries: str) -> dict[str, str]:
     return {"edgekit": __version__, **{library: version(library) for library in libraries}}
-
-
-def save_run(out: Path, student: Classifier, data: TrainingData, recipe: Recipe, metrics: dict[str, Any]) -> None:
-    """Fits the temperature and the `unknown` threshold on the validation photos, and writes the run."""
-    device = next(student.parameters()).device
-    logits = validation_logits(student, data, Compute(device))
-    labels = torch.from_numpy(data.labels[data.val])
-    temperature = fit_temperature(logits, labels)
-    confidences = (logits / temperature).softmax(1).amax(1)
-    with staged(out, RUN_FILE) as folder:
-        weights = {name: tensor.cpu().contiguous() for name, tensor in student.state_dict().items()}
-        (folder / _WEIGHTS).write_bytes(safetensors.torch.save(weights))
-        (folder / _SAMPLE).write_bytes(safetensors.numpy.save(vars(Sample.of(data, recipe.seed))))
-        (folder / _RECIPE).write_text(yaml.safe_dump(recipe.model_dump(), sort_keys=False), "utf-8")
-        (folder / "NOTICE.txt").write_text(_NOTICE, "utf-8")
-        split = {"train": [data.paths[row] for row in data.train], "val": [data.paths[row] for row in data.val]}
-        write_json(folder / _SPLIT, {**split, "unreadable": list(data.unreadable)})
-        document = {
-            "format": RUN_FORMAT,
-            "architecture": student.source.name,
-            "classes": data.classes,
-            "preprocessing": asdict(recipe.preprocessing),
-            "flip": recipe.augment.flip,
-            "temperature": temperature,
-            "unknown": {"score": "confidence", "threshold": unknown_threshold(confidences.numpy())},
-            "metrics": {**metrics, "val_top1": top1(logits, labels), "val_count": len(labels)},
-            "versions": library_versions("torch", "timm"),
-            "files": hash_files(folder),
-        }
-        write_json(folder / RUN_FILE, document)

@@ -1,9 +1,8 @@
 """Training the student."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from time import monotonic
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,17 +10,20 @@ from torch import Tensor
 from edgekit.data.augment import as_images, random_views, resized
 from edgekit.data.dataset import TrainingData
 from edgekit.data.splits import balanced_order
+from edgekit.methods import FewShotModel
 from edgekit.methods.distillation import Distillation
+from edgekit.methods.protonet import CosineHead
 from edgekit.models.backbones import RANDOM
 from edgekit.models.classifier import Classifier
 from edgekit.models.freezing import freeze_depthwise, freeze_until_stride
 from edgekit.progress import log
 from edgekit.runtime.arrays import Indices
 from edgekit.settings.recipe import Recipe
-from edgekit.training.checkpoints import Checkpoint
+from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.compute import fast_pointwise, pick_compute
+from edgekit.training.fewshot_metrics import episode_accuracy
 from edgekit.training.inference import batches
-from edgekit.training.loop import Epoch, Schedule, adamw, train
+from edgekit.training.loop import Epoch, Schedule, adamw, shuffled, train
 from edgekit.training.metrics import clearly_better, top1, validation_logits
 from edgekit.training.teaching import Lessons
 
@@ -29,12 +31,6 @@ _VIEWS_WANTED, _FEWEST_EPOCHS, _MOST_EPOCHS = 64_000, 10, 80
 _FULL_SIZE_FROM = 0.7  # the share of training after which views have the final size
 _PHOTOS_FOR_HEADS = 4000
 _CLOSING_SECONDS = 1.0  # writing the run, and leaving Python
-
-
-@dataclass
-class History:
-    epochs: list[dict[str, Any]] = field(default_factory=list)
-    teacher_dismissed_after: int | None = None  # an epoch's number; 0 is before training
 
 
 def epoch_count(recipe: Recipe, photos: int) -> int:
@@ -79,7 +75,7 @@ class StudentTraining:
         if notes := checkpoint.notes():
             checkpoint.restore(method, optimizer)
             self._history = History(**notes)
-            resumed = Epoch(*(self._history.epochs[-1][key] for key in ("number", "done")))
+            resumed = self._history.last_epoch()
             log.info("Resuming after epoch %d", resumed.number)
         else:
             self._fit_heads(deadline)
@@ -89,14 +85,21 @@ class StudentTraining:
             # The last epoch validates, and so does writing the run.
             deadline -= 2 * (monotonic() - started) + _CLOSING_SECONDS
         rows = self._data.train
-        schedule = Schedule(epoch_count(self._recipe, len(rows)), settings.batch_size, self._recipe.seed, deadline)
+        schedule = Schedule(epoch_count(self._recipe, len(rows)), self._recipe.seed, settings.decay, deadline)
+        batches_of = shuffled(rows, settings.batch_size)
         with fast_pointwise(method, self._device):
-            for epoch in train("Student", method, self._losses, rows, optimizer, schedule, self._compute, resumed):
+            for epoch in train(
+                "Student", method, self._losses, batches_of, optimizer, schedule, self._compute, resumed
+            ):
                 accuracy = self._validate(epoch)
                 self._history.epochs.append({**asdict(epoch), "val_top1": accuracy})
                 log.info("Epoch %d (%.0f%% done): validation %.1f%%", epoch.number, 100 * epoch.done, accuracy)
                 checkpoint.save(method, optimizer, asdict(self._history))
         return self._history
+
+    def few_shot_model(self) -> FewShotModel:
+        """The student, with its projection into the teacher's space as the embedding."""
+        return FewShotModel(self._student, CosineHead(self._student.map_shape, None), self._method.to_features)
 
     def _fit_heads(self, deadline: float | None) -> None:
         data, size = self._data, self._view_size(_FULL_SIZE_FROM / 2)
@@ -141,9 +144,12 @@ class StudentTraining:
 
     def _validate(self, epoch: Epoch) -> float:
         """Validation accuracy. A teacher that the student has overtaken is dismissed, or it would drag it back."""
+        if self._data.val_classes:
+            return episode_accuracy(self.few_shot_model(), self._data, self._recipe.episodes, self._compute)
         labels = self._labels[self._data.val]
         logits = validation_logits(self._student, self._data, self._compute)
-        if self._lessons and self._history.teacher_dismissed_after is None and epoch.done < 1:
+        may_dismiss = self._recipe.teacher.dismiss and self._history.teacher_dismissed_after is None and epoch.done < 1
+        if self._lessons and may_dismiss:
             teacher_correct = self._lessons.logits[self._data.val].argmax(1) == labels
             if clearly_better(logits.argmax(1) == labels, teacher_correct):
                 self._history.teacher_dismissed_after = epoch.number

@@ -14,7 +14,7 @@ from edgekit.models.backbones import PRETRAINED, RANDOM, Source, find_source
 from edgekit.models.classifier import Classifier
 from edgekit.models.teacher import TOKEN_SHARE, Teacher
 from edgekit.runtime.documents import sha256
-from edgekit.settings.recipe import Recipe
+from edgekit.settings.recipe import AugmentSettings, Recipe
 from edgekit.training.compute import Compute
 from edgekit.training.runs import Run
 
@@ -26,6 +26,7 @@ class TeacherPlan:
     tune_epochs: int
     tune_lr: float
     seed: int
+    views: AugmentSettings | None = None  # with these, every layer is tuned, on augmented views
 
     @property
     def name(self) -> str:
@@ -37,26 +38,31 @@ class TeacherPlan:
             return self.origin.id
         weights = self.origin.weights
         identity = {PRETRAINED: timm.__version__, RANDOM: str(self.seed)}.get(weights) or sha256(Path(weights))
-        return fingerprint(self.origin.name, identity, self.size)
+        return fingerprint(self.origin.name, identity, self.size, self.origin.attention, self.origin.pool)
 
     @property
     def key(self) -> str:
-        return fingerprint(self.weights_key, self.tune_epochs, self.tune_lr, self.seed)
+        return fingerprint(
+            self.weights_key, self.tune_epochs, self.tune_lr, self.seed, self.views and self.views.model_dump()
+        )
 
     def knows(self, classes: list[str]) -> bool:
         """An earlier run that has all these classes teaches as it is."""
-        return isinstance(self.origin, Run) and set(classes) <= set(self.origin.classes)
+        return isinstance(self.origin, Run) and self.origin.graph_suffices and set(classes) <= set(self.origin.classes)
 
     def build(self, classes: list[str]) -> Teacher:
+        return Teacher(self.classifier(classes), tunes_whole=self.views is not None)
+
+    def classifier(self, classes: list[str]) -> Classifier:
         torch.manual_seed(self.seed)
         if isinstance(self.origin, Source):
-            return Teacher(Classifier(self.origin, self.size, len(classes)))
+            return Classifier(self.origin, self.size, len(classes))
         classifier = self.origin.classifier()
         trained, classifier.head = classifier.head, torch.nn.Linear(classifier.head.in_features, len(classes))
         if self.knows(classes):
             rows = [self.origin.classes.index(name) for name in classes]
             classifier.head.load_state_dict({name: value[rows] for name, value in trained.state_dict().items()})
-        return Teacher(classifier)
+        return classifier
 
     def cheaper(self) -> Iterator["TeacherPlan"]:
         """This plan, then ever cheaper ones."""
@@ -72,17 +78,22 @@ class TeacherPlan:
         if not self.tune_epochs:
             return 1
         # The tail is a third of the model, and a training step costs three forward passes of what it trains.
-        return 1 + TOKEN_SHARE * (1 / 3 + self.tune_epochs) if teacher.trunk else 2 + 2 * self.tune_epochs
+        return (
+            1 + TOKEN_SHARE * (1 / 3 + self.tune_epochs)
+            if teacher.trunk
+            else 2 + (3 if self.views else 2) * self.tune_epochs
+        )
 
 
 def plan_teacher(recipe: Recipe, device: torch.device) -> TeacherPlan | None:
-    settings, losses = recipe.teacher, recipe.losses
-    if settings.model is None or not losses.needs_teacher:
+    settings = recipe.teacher
+    if settings.model is None or not recipe.needs_teacher:
         return None
+    tuning = settings.tune_epochs, settings.tune_lr, recipe.seed, recipe.augment if settings.tune == "whole" else None
     if Path(settings.model).is_dir():
         run = Run(settings.model)
-        return TeacherPlan(run, run.preprocessing.size, settings.tune_epochs, settings.tune_lr, recipe.seed)
-    source = find_source("teacher", settings.model, settings.weights)
+        return TeacherPlan(run, run.preprocessing.size, *tuning)
+    source = find_source("teacher", settings.model, settings.weights, settings.attention, settings.pool)
     if settings.size != "auto":
         size = settings.size
     elif device.type == "cpu" and _patch_size(source):
@@ -90,7 +101,7 @@ def plan_teacher(recipe: Recipe, device: torch.device) -> TeacherPlan | None:
         size = _usable_size(source, max(recipe.student.size, 160) * 7 / 8)
     else:
         size = _usable_size(source, min(source.config.input_size[-1], max(224, recipe.student.size)))
-    return TeacherPlan(source, size, settings.tune_epochs, settings.tune_lr, recipe.seed)
+    return TeacherPlan(source, size, *tuning)
 
 
 def seconds_per_photo(teacher: Teacher, compute: Compute) -> float:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgekit.data.augment import as_images, resized
+from edgekit.data.augment import as_images, random_views, resized
 from edgekit.data.cache import cached, entry_path, fingerprint
 from edgekit.data.dataset import TrainingData
 from edgekit.models.classifier import Scores
@@ -22,7 +22,7 @@ from edgekit.runtime.arrays import Indices
 from edgekit.runtime.documents import write_json
 from edgekit.training.compute import pick_compute
 from edgekit.training.inference import Forward, Loader, batches, fastest
-from edgekit.training.loop import Schedule, adamw, train
+from edgekit.training.loop import Schedule, adamw, shuffled, train
 from edgekit.training.teacher_plans import TeacherPlan, seconds_per_photo
 
 _OUTPUTS, _WEIGHTS = "outputs.safetensors", "tuned.safetensors"
@@ -107,7 +107,7 @@ class Classroom:
 
         _write_rows(folder, compressed_maps())
         features = torch.cat(feature_batches)
-        if needs_fitting:
+        if needs_fitting and not (plan.views and plan.tune_epochs):
             fit_discriminant(teacher.head, features[data.train], torch.from_numpy(data.labels[data.train]), _SHRINKAGE)
         outputs = {"logits": teacher.cpu().head(features).detach(), "features": features}
         (folder / _OUTPUTS).write_bytes(safetensors.torch.save(outputs))
@@ -142,17 +142,21 @@ class Classroom:
         rows, labels = self.data.train, torch.from_numpy(self.data.labels)
 
         def losses(batch: Indices, _: float) -> dict[str, Tensor]:
-            logits = teacher.head(teacher.tail.tuning_features(load(batch)))
-            return {"ce": functional.cross_entropy(logits, labels[batch].to(self.device), label_smoothing=0.1)}
+            if plan.views:
+                inputs = random_views(as_images(self.data.pixels[batch], self.device), teacher.size, plan.views).images
+            else:
+                inputs = load(batch)
+            logits, wanted = teacher.head(teacher.tail.tuning_features(inputs)), labels[batch].to(self.device)
+            return {"ce": functional.cross_entropy(logits, wanted, label_smoothing=0 if plan.views else 0.1)}
 
         torch.manual_seed(plan.seed)
         outputs = self._run("Teacher: linear probe", teacher, teacher.tail.tuning_features, load, rows)
         fit_discriminant(teacher.head, torch.cat([features for (features,) in outputs]), labels[rows], _SHRINKAGE)
         groups = [(teacher.tail.parameters(), plan.tune_lr), (teacher.head.parameters(), 2 * plan.tune_lr)]
         optimizer = adamw(groups, weight_decay=0.01, beta2=0.98)  # a short memory, for so few steps
-        schedule = Schedule(plan.tune_epochs, 32, plan.seed)
+        schedule = Schedule(plan.tune_epochs, plan.seed)
         compute = pick_compute(self.device, self.precision, teacher)
-        list(train("Teacher: fine-tuning", teacher, losses, rows, optimizer, schedule, compute))
+        list(train("Teacher: fine-tuning", teacher, losses, shuffled(rows, 32), optimizer, schedule, compute))
 
     def _fastest(self, module: nn.Module, load: Loader) -> Forward:
         # OpenVINO picks its own precision, so it is used only where the recipe leaves that open.

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from edgekit.data.cache import fingerprint
-from edgekit.data.dataset import TrainingData, load_training_data
+from edgekit.data.dataset import TrainingData, load_few_shot_data, load_training_data
 from edgekit.data.outputs import claimed, numbered_names
 from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
@@ -20,14 +20,11 @@ from edgekit.runtime.errors import EdgekitError
 from edgekit.settings.recipe import Recipe, load_recipe
 from edgekit.training.checkpoints import RESUME_FOLDER, Checkpoint
 from edgekit.training.compute import keep_freed_memory, pick_device
-from edgekit.training.metrics import top1
-from edgekit.training.runs import RUNS_FOLDER, Run, save_run
-from edgekit.training.student import StudentTraining
+from edgekit.training.jobs import DistillationJob, EpisodicJob
+from edgekit.training.runs import RUNS_FOLDER, Run
 from edgekit.training.teacher_plans import TeacherPlan, plan_teacher
-from edgekit.training.teaching import Classroom, Lessons
 
 _ROOM_FOR_CROPS = 1.4  # the cached side over the student's
-_TEACHER_SHARE = 0.5  # the most of a time budget that the teacher may take
 
 
 @dataclass(frozen=True)
@@ -37,6 +34,7 @@ class DistillResult:
     student: str
     size: int
     val_top1: float  # percent
+    val_episodes: str | None  # such as "5-way 1-shot", where `val_top1` is of episodes of unseen classes
     val_count: int
     train_count: int
     skipped: int  # unreadable files
@@ -97,13 +95,11 @@ def distill(
 def _distill(root: Path, folder: Path, recipe: Recipe, started: float, may_restart: bool) -> DistillResult | None:
     """None if the folder is taken by another unfinished run."""
     deadline = started + 60 * recipe.train.minutes if recipe.train.minutes else None
-    device = pick_device(recipe.train.device)
-    source = find_source("student", recipe.student.model, recipe.student.weights)
+    device, student = pick_device(recipe.train.device), recipe.student
+    source = find_source("student", student.model, student.weights, student.attention, student.pool)
     plan = plan_teacher(recipe, device)
     keep_freed_memory()
-    size = recipe.student.size
-    stored_side = max(round(size * _ROOM_FOR_CROPS), plan.size if plan else 0)
-    data = load_training_data(root, recipe.preprocessing, stored_side, recipe.data.val_fraction, recipe.seed)
+    data = _load_data(root, recipe, plan)
     log.info(
         "%d classes, %d training and %d validation photos; on %s",
         len(data.classes),
@@ -113,55 +109,41 @@ def _distill(root: Path, folder: Path, recipe: Recipe, started: float, may_resta
     )
 
     torch.manual_seed(recipe.seed)
-    model = Classifier(source, size, len(data.classes))  # before the teacher, so that a mistake shows at once
-    classroom = Classroom(data, device, recipe.train.precision)
-    if plan and deadline is not None:
-        plan = _fitted_to_budget(plan, classroom, _TEACHER_SHARE * (deadline - monotonic()))
+    model = Classifier(source, student.size, len(data.classes))  # before the teacher, so that a mistake shows at once
+    job = (EpisodicJob if recipe.is_episodic else DistillationJob)(model, data, recipe, plan, device, deadline)
     unplaced = recipe.model_dump(exclude={"data": {"path"}, "description": True})
-    checkpoint = Checkpoint(folder, fingerprint(unplaced, data.key, plan and plan.key))
+    checkpoint = Checkpoint(folder, fingerprint(unplaced, data.key, job.key))
     if checkpoint.has_stranger():
         if not may_restart:
             return None
         checkpoint.discard()
-    lessons = classroom.teach(plan) if plan else None
-    teacher_top1 = _teacher_accuracy(lessons, data) if lessons else None
-
-    history = StudentTraining(model, data, lessons, recipe, device).run(checkpoint, deadline)
-    teacher = plan and {"name": plan.name, "size": plan.size, "tune_epochs": plan.tune_epochs, "val_top1": teacher_top1}
-    save_run(folder, model, data, recipe, {**asdict(history), "teacher": teacher, "train_count": len(data.train)})
+    job.run(checkpoint)
     checkpoint.discard()
-    seconds = monotonic() - started
+    seconds, metrics = monotonic() - started, Run(folder).metrics
     if recipe.train.minutes and seconds > 1.05 * 60 * recipe.train.minutes:
         log.warning("This took %.0f s: loading and decoding alone nearly filled --minutes. Allow more time.", seconds)
+    teacher = metrics["teacher"] or {}
     return DistillResult(
         run=folder,
-        classes=data.classes,
+        classes=data.classes + data.val_classes,
         student=source.name,
-        size=size,
-        val_top1=Run(folder).metrics["val_top1"],
+        size=student.size,
+        val_top1=metrics["val_top1"],
+        val_episodes=metrics.get("val_episodes"),
         val_count=len(data.val),
         train_count=len(data.train),
         skipped=len(data.unreadable),
-        teacher=plan.name if plan else None,
-        teacher_val_top1=teacher_top1,
-        teacher_dismissed_after=history.teacher_dismissed_after,
-        epochs=len(history.epochs),
+        teacher=teacher.get("name"),
+        teacher_val_top1=teacher.get("val_top1"),
+        teacher_dismissed_after=metrics["teacher_dismissed_after"],
+        epochs=metrics["epochs"][-1]["number"],
         seconds=round(seconds, 1),
     )
 
 
-def _fitted_to_budget(plan: TeacherPlan, classroom: Classroom, seconds: float) -> TeacherPlan | None:
-    fitted = classroom.affordable(plan, seconds)
-    if fitted is None:
-        log.warning("No pass of the teacher fits into half the time, so the student trains alone.")
-    elif fitted != plan:
-        log.info(
-            "To fit the time, the teacher runs at %d px with %d epochs of fine-tuning", fitted.size, fitted.tune_epochs
-        )
-    return fitted
-
-
-def _teacher_accuracy(lessons: Lessons, data: TrainingData) -> float:
-    accuracy = top1(lessons.logits[data.val], torch.from_numpy(data.labels[data.val]))
-    log.info("Teacher: validation %.1f%%", accuracy)
-    return accuracy
+def _load_data(root: Path, recipe: Recipe, plan: TeacherPlan | None) -> TrainingData:
+    teacher_side = plan.size if plan and not recipe.is_episodic else 0
+    stored_side = max(round(recipe.student.size * _ROOM_FOR_CROPS), teacher_side)
+    if recipe.method == "distill":
+        return load_training_data(root, recipe.preprocessing, stored_side, recipe.data.val_fraction, recipe.seed)
+    return load_few_shot_data(root, recipe.preprocessing, stored_side, recipe.data.protocol, recipe.seed)

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import overload
 
-from edgekit.data.folders import UNSPLIT, find_splits, match_classes, read_classes, split_named
+from edgekit.data.class_splits import fixed_splits
 from edgekit.progress import log, progress
 from edgekit.runtime.errors import EdgekitError
+from edgekit.runtime.folders import evaluation_folder, match_classes, read_classes, split_named
 from edgekit.runtime.predictor import Predictor
 from edgekit.runtime.statistics import interval95
+from edgekit.workflows.episodic_eval import EpisodesResult, evaluate_episodes
 from edgekit.workflows.opening import open_model
 
 
@@ -24,11 +27,40 @@ class EvalResult:
     stands_in_for: str | None
 
 
-def eval(model: str | Path, data: str | Path, *, threads: int = 0) -> EvalResult:
-    """Top-1 accuracy of a run or a bundle on `data`'s test/, or else its val/, or else its class folders."""
-    splits = find_splits(Path(data))
-    split = next(name for name in ("test", "val", "train", UNSPLIT) if name in splits)
-    folder, opened = splits[split], open_model(model)
+@overload
+def eval(model: str | Path, data: str | Path, *, threads: int = 0) -> EvalResult: ...
+@overload
+def eval(
+    model: str | Path,
+    data: str | Path,
+    *,
+    way: int | None = None,
+    shot: int | None = None,
+    episodes: int = 600,
+    seed: int = 0,
+    threads: int = 0,
+) -> EvalResult | EpisodesResult: ...
+def eval(
+    model: str | Path,
+    data: str | Path,
+    *,
+    way: int | None = None,
+    shot: int | None = None,
+    episodes: int = 600,
+    seed: int = 0,
+    threads: int = 0,
+) -> EvalResult | EpisodesResult:
+    """Top-1 accuracy of a run or a bundle on `data`'s test/, or else its val/, or else its class folders.
+
+    With `way` or `shot` (by default 5 and 1), the mean over few-shot episodes of classes that the model never saw.
+    """
+    opened = open_model(model)
+    if way is not None or shot is not None:
+        way, shot = 5 if way is None else way, 1 if shot is None else shot
+        return evaluate_episodes(opened, Path(data), way, shot, episodes, seed, threads)
+    if fixed_splits(Path(data)) is not None and not opened.graph_suffices:
+        raise EdgekitError(f"{data} is split by class. Add --way 5 --shot 1 to test on episodes of its novel classes.")
+    folder = evaluation_folder(Path(data))
     photos = match_classes(read_classes(folder), opened.classes, str(model))
     predictor = Predictor(opened, threads)
     outcomes: dict[str, list[bool]] = {}

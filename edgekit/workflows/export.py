@@ -1,7 +1,8 @@
 """`edgekit export`: a run in, a measured bundle out."""
 
+import math
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
@@ -12,28 +13,31 @@ import onnx
 import torch
 
 from edgekit.data.dataset import report_unreadable
-from edgekit.data.outputs import claimed, staged, unused_name
+from edgekit.data.outputs import claimed, unused_name
 from edgekit.progress import log
-from edgekit.quantize.evidence import gather_evidence, prepared
+from edgekit.quantize.evidence import as_episode, gather_evidence
 from edgekit.quantize.graph import Graph
 from edgekit.quantize.ladder import Material
 from edgekit.quantize.verdict import Candidate, Trial, Written
 from edgekit.remote.device import Device, reach
 from edgekit.runtime.arrays import Pixels
-from edgekit.runtime.bundle import MANIFEST, Bundle
+from edgekit.runtime.bundle import MANIFEST, Bundle, open_head
 from edgekit.runtime.errors import EdgekitError, PhotoError, look_up
 from edgekit.runtime.files import expand_photos
-from edgekit.runtime.photos import Preprocessing, prepare_many
+from edgekit.runtime.photos import Preprocessing, prepare_many, prepared
 from edgekit.runtime.runners import ModelFile
 from edgekit.runtime.runners.tensor_rt import TENSORRT
+from edgekit.runtime.staging import staged
+from edgekit.runtime.support import Scorer
 from edgekit.runtime.text import engine_of
 from edgekit.runtime.verification import relative_error, verify_bundle
 from edgekit.settings.profile import Precision, Profile, load_profile
 from edgekit.settings.recipe import AugmentSettings
 from edgekit.targets import TARGETS, Target
 from edgekit.targets.bundling import write_bundle
-from edgekit.targets.tracing import trace
+from edgekit.targets.tracing import trace, trace_head
 from edgekit.training.compute import keep_freed_memory
+from edgekit.training.fewshot_metrics import as_metric
 from edgekit.training.importing import import_checkpoint
 from edgekit.training.runs import Run, TorchRunner, newest_run
 
@@ -99,11 +103,12 @@ def export(
         if data is not None:
             import_checkpoint(source, Path(data), architecture, size, Path(scratch))
         opened = Run(source if data is None else scratch)
-        trial = _prepare_trial(opened, chosen_target, chosen_profile, calibration, max_drop, Path(scratch))
+        head_files = _write_head(opened, chosen_target, chosen_profile, Path(scratch))
+        trial = _prepare_trial(opened, chosen_target, chosen_profile, calibration, max_drop, head_files, Path(scratch))
         trial.device_timer = partial(_time_on, board, opened.preprocessing.size) if board else None
         verdict = trial.decide(forced)
         with staged(folder, MANIFEST) as staging:
-            write_bundle(staging, opened, chosen_target, chosen_profile, verdict, trial.evidence.val_count, max_drop)
+            write_bundle(staging, opened, chosen_target, trial, verdict, head_files)
             verified_with = _verified(Bundle(staging), board)
     chosen = verdict.chosen
     return ExportResult(
@@ -137,16 +142,42 @@ def _verified(bundle: Bundle, board: Device | None) -> str | None:
     return None if result.stands_in_for == TENSORRT else engine_of(result)
 
 
+def _write_head(run: Run, target: Target, profile: Profile, scratch: Path) -> list[Path]:
+    """The second, float graph of a few-shot model whose scores are no plain distance."""
+    head = None if run.graph_suffices else run.few_shot_model().head
+    if head is None or head.metric != "head":
+        return []
+    files = target.write(trace_head(head, target.opset_for(profile)), "fp32", scratch / "head")
+    # Other numbers of rows than tracing saw.
+    rows = np.random.default_rng(0).random((9, math.prod(head.map_shape)), np.float32)
+    written, expected = open_head(ModelFile(target.name, files[0])), as_metric(head, torch.device("cpu"))
+    if not relative_error(written(rows[:4], rows[4:]), expected(rows[:4], rows[4:])) < 1e-2:
+        raise EdgekitError(f"The head gives other scores in {target.name} than in torch. Choose another --target.")
+    return files
+
+
 def _prepare_trial(
-    run: Run, target: Target, profile: Profile, calibration: str | Path | None, max_drop: float, scratch: Path
+    run: Run,
+    target: Target,
+    profile: Profile,
+    calibration: str | Path | None,
+    max_drop: float,
+    head_files: list[Path],
+    scratch: Path,
 ) -> Trial:
     def write(model: onnx.ModelProto, precision: Precision) -> Written:
-        files = target.write(model, precision, Path(mkdtemp(dir=scratch)))
+        files = target.write(model, precision, Path(mkdtemp(dir=scratch), "model"))
         weight_bits = profile.weight_bits if precision == "int8" else None
         return Written(files, ModelFile(target.name, files[0], precision, weight_bits))
 
     augment = AugmentSettings(min_crop=0.7, flip=run.flip, colour=0.1)
-    evidence, own_photos = gather_evidence(run.sample(), run.preprocessing, augment)
+    model, sample, scorer = run.deployed(), run.sample(), None
+    in_torch = TorchRunner(model, torch.device("cpu"))
+    if not run.graph_suffices:
+        head = open_head(ModelFile(target.name, head_files[0])) if head_files else None
+        sample, scorer = as_episode(sample, in_torch, Scorer(run.support(in_torch), head))
+    evidence, own_photos = gather_evidence(sample, run.preprocessing, augment)
+    evidence = replace(evidence, scorer=scorer)
     if calibration is None:
         material = Material(prepared(own_photos[: profile.samples], run.preprocessing), own_photos, augment)
     else:
@@ -155,13 +186,12 @@ def _prepare_trial(
             field_photos, np.concatenate([field_photos, prepared(own_photos, run.preprocessing)]), augment
         )
 
-    model = run.deployed()
-    graph = Graph(trace(model, run.classes, min(profile.opset, target.highest_opset)))
+    graph = Graph(trace(model, run.classes, target.opset_for(profile)))
     trial = Trial(graph, profile, target.rounds_outputs, write, evidence, material, max_drop)
     # Three photos, where tracing saw two: a frozen batch size shows here.
     some = evidence.views[:3]
     actual = trial.float_file.open_runner().run(some)
-    expected = TorchRunner(model, torch.device("cpu")).run(some)
+    expected = in_torch.run(some)
     if not all(relative_error(*pair) < 1e-2 for pair in zip(actual, expected, strict=True)):
         raise EdgekitError(
             f"{run.architecture} gives other answers in {target.name} than in torch. Choose another student."

@@ -5,7 +5,7 @@ from pathlib import Path
 from edgekit.runtime.bundle import MANIFEST, Bundle
 from edgekit.runtime.documents import RUN_FILE
 from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.predictor import Model
+from edgekit.runtime.model import Model
 
 
 def is_run(folder: Path) -> bool:

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from edgekit import EdgekitError
-from edgekit.data.outputs import claimed, staged
+from edgekit.data.outputs import claimed
+from edgekit.runtime.staging import staged
 
 
 def publish(out, name):

@@ -30,7 +30,7 @@ def test_nvidias_builder_takes_each_student(student, tmp_path):
     trt = pytest.importorskip("tensorrt_rtx_bindings")
     graph = graph_of(student, TRT.highest_opset)
     for precision, model in (("fp16", graph.to_onnx()), ("int8", int8_of(graph))):
-        (path,) = TRT.write(model, precision, tmp_path)
+        (path,) = TRT.write(model, precision, tmp_path / "model")
         plan = build_engine(trt, ModelFile("trt", path, precision), {"pixels": 16}, CacheEntry("timings"))
         assert len(plan) > sum(value.numel() for value in graph.constants.values()) / 2
 
@@ -44,7 +44,7 @@ def test_a_graph_that_the_parser_refuses_gets_its_reason(tmp_path):
 
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
-    (path,) = TRT.write(int8_of(graph_of("test_resnet", 16)), "int8", tmp_path_factory.mktemp("trt"))
+    (path,) = TRT.write(int8_of(graph_of("test_resnet", 16)), "int8", tmp_path_factory.mktemp("trt") / "model")
     return path
 
 
@@ -114,5 +114,5 @@ def test_the_lint_finds(clean, message):
 
 def test_a_graph_that_fails_the_lint_is_not_written(tmp_path):
     with pytest.raises(EdgekitError, match="LayerNormalization"):
-        TRT.write(graph_of("test_vit", 17).to_onnx(), "fp16", tmp_path)
+        TRT.write(graph_of("test_vit", 17).to_onnx(), "fp16", tmp_path / "model")
     assert not list(tmp_path.iterdir())

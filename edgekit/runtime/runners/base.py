@@ -61,7 +61,7 @@ class Runner(ABC):
 
     def run(self, pixels: Pixels) -> Outputs:
         outputs = self.execute(pixels)
-        if not np.isfinite(outputs.probabilities).all():
+        if not all(np.isfinite(output).all() for output in outputs):
             raise EdgekitError(f"The model returned NaN on {self.engine}. Export it with --precision fp32.")
         return outputs
 
@@ -77,8 +77,7 @@ class GraphRunner(Runner):
         self.engine, self.stands_in_for = session.engine, session.stands_in_for
 
     def execute(self, pixels: Pixels) -> Outputs:
-        results = self._session.run({INPUT: pixels})
-        return Outputs(results["probabilities"], results["embedding"])
+        return Outputs.named(self._session.run({INPUT: pixels}))
 
     def without_transfers(self, pixels: Pixels) -> Callable[[], None] | None:
         return self._session.without_transfers({INPUT: pixels})

@@ -1,11 +1,13 @@
 """Reading class folders, with or without train, val and test folders above them."""
 
+from __future__ import annotations
+
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgekit.runtime.errors import EdgekitError, suggestion
-from edgekit.runtime.files import is_photo, visible_entries, walk_photos
+from .errors import EdgekitError, suggestion
+from .files import is_photo, visible_entries, walk_photos
 
 _SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -51,7 +53,7 @@ def read_classes(folder: Path) -> list[LabelledPhoto]:
     """The photos below each subfolder, labelled with that subfolder's name."""
     entries = visible_entries(folder)
     photos = [
-        LabelledPhoto(path, _class_name(Path(entry.path)))
+        LabelledPhoto(path, class_name(entry.name, entry.path))
         for entry in entries
         if entry.is_dir()
         for path in walk_photos(entry.path)
@@ -60,6 +62,18 @@ def read_classes(folder: Path) -> list[LabelledPhoto]:
         problem = "its photos have no class" if any(map(is_photo, entries)) else "it holds no photos"
         raise EdgekitError(f"Cannot use {folder}: {problem}. Put photos in one subfolder for each class.")
     return photos
+
+
+def training_folder(root: Path, splits: dict[str, Path]) -> Path:
+    folder = splits.get("train") or splits.get(UNSPLIT)
+    if folder is None:
+        raise EdgekitError(f"{root} has no train/ folder with photos. Add one, with a subfolder for each class.")
+    return folder
+
+
+def evaluation_folder(root: Path) -> Path:
+    splits = find_splits(root)
+    return next(splits[name] for name in ("test", "val", "train", UNSPLIT) if name in splits)
 
 
 def match_classes(photos: list[LabelledPhoto], classes: list[str], owner: str) -> list[LabelledPhoto]:
@@ -79,9 +93,11 @@ def match_classes(photos: list[LabelledPhoto], classes: list[str], owner: str) -
     return matched
 
 
-def _class_name(folder: Path) -> str:
+def class_name(spelled: str, origin: str) -> str:
     # macOS spells accents as two characters, and other systems as one.
-    name = unicodedata.normalize("NFC", folder.name)
-    if any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in name):
-        raise EdgekitError(f"The name of {str(folder)!r} has a line break or an unreadable character. Rename it.")
+    name = unicodedata.normalize("NFC", spelled)
+    if not name or any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in name):
+        raise EdgekitError(
+            f"The name of {origin!r} is empty, or has a line break or an unreadable character. Rename it."
+        )
     return name

@@ -1,0 +1,45 @@
+"""Enrolling a folder of classes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+from .bundle import Bundle
+from .errors import EdgekitError, PhotoError
+from .folders import find_splits, read_classes, training_folder
+from .notes import log
+from .photos import prepare_many
+from .predictor import Predictor
+from .staging import refuse_occupied
+
+
+@dataclass(frozen=True)
+class EnrollResult:
+    bundle: Path
+    classes: list[str]  # all that the new bundle has
+    enrolled: dict[str, int]  # the photos that each class got
+    skipped: int  # unreadable files
+
+
+def enroll_folder(bundle: Bundle, data: Path, out: Path, replace: bool, force: bool) -> EnrollResult:
+    refuse_occupied(out, force)
+    photos = read_classes(training_folder(data, find_splits(data)))
+    predictor = Predictor(bundle)
+    enrolled: dict[str, int] = {}
+    for name, members in groupby(photos, lambda photo: photo.label):
+        paths, readable = [photo.path for photo in members], []
+        for path, pixels in zip(paths, prepare_many(paths, bundle.preprocessing)):
+            if isinstance(pixels, PhotoError):
+                log.warning("Skipping %s: %s", path, pixels)
+            else:
+                readable.append(path)
+        if not readable:
+            raise EdgekitError(f"No photo of '{name}' can be read. Fix or remove that folder.")
+        predictor.enroll(name, readable, replace=replace and not enrolled)
+        enrolled[name] = enrolled.get(name, 0) + len(readable)
+    if len(predictor.classes) < 2:
+        raise EdgekitError(f"--replace would leave one class, which every photo would get. Add another to {data}.")
+    predictor.save(out, force)
+    return EnrollResult(out, predictor.classes, enrolled, len(photos) - sum(enrolled.values()))

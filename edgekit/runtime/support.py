@@ -1,0 +1,125 @@
+"""Classes as data: a prototype for each, and how a photo is scored against them. docs/few-shot.md has the formulas."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Callable
+
+import numpy as np
+
+from .arrays import Floats, Indices, Outputs, Pixels
+from .errors import look_up
+from .runners import Runner
+
+SUPPORT_FILE = "support.npz"
+# Scores [queries, classes] from queries and prototypes, both [rows, width].
+Metric = Callable[[Floats, Floats], Floats]
+
+# A classifier's scale is this over its spread: the mean cosine distance of a photo from its class's prototype.
+SHARPNESS = 6.0
+# Training draws photos towards the trained prototypes, those of other classes too. In logits, an enrolled class gets
+# that pull back, less its own likeness to a trained class and a constant.
+_PULL, _LIKENESS, _HANDICAP = 7.5, 3.6, 1.0
+
+
+def unit(rows: Floats) -> Floats:
+    scaled: Floats = rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
+    return scaled
+
+
+def softmax(logits: Floats) -> Floats:
+    powers = np.exp(logits - logits.max(1, keepdims=True))
+    shares: Floats = powers / powers.sum(1, keepdims=True)
+    return shares
+
+
+def _cosine(queries: Floats, prototypes: Floats) -> Floats:
+    return unit(queries) @ unit(prototypes).T
+
+
+def _euclidean(queries: Floats, prototypes: Floats) -> Floats:
+    """The negative squared distance."""
+    scores: Floats = 2 * queries @ prototypes.T - (prototypes**2).sum(1) - (queries**2).sum(1, keepdims=True)
+    return scores
+
+
+@dataclass(frozen=True, eq=False)
+class Support:
+    metric: str  # "cosine", "euclidean", or "head": a second graph
+    scale: float  # from a score to a calibrated logit
+    shot_bonus: float  # in logits, over a prototype's photo count: one of few photos scores low by chance
+    trained: int  # how many of the first classes the graph itself scores
+    prototypes: Floats  # [classes, width]: the mean of each class's photos, as `project` leaves them
+    counts: Indices  # of those photos
+    centre: Floats | None = None
+    damping: Floats | None = None  # [rank, width]: the directions in which photos of one class differ most
+
+    @classmethod
+    def load(cls, file: Path, settings: dict[str, Any]) -> Support:
+        with np.load(file, allow_pickle=False) as stored:
+            arrays = {name: stored[name].astype(np.int64 if name == "counts" else np.float32) for name in stored}
+        return cls(**settings, **arrays)
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Writes the arrays, and returns the settings that `load` takes with them."""
+        dtype = np.float16 if self.metric == "cosine" else np.float32  # nothing in unit vectors can overflow
+        floats = {"prototypes": self.prototypes, "centre": self.centre, "damping": self.damping}
+        arrays: dict[str, Any] = {name: array.astype(dtype) for name, array in floats.items() if array is not None}
+        np.savez(folder / SUPPORT_FILE, counts=self.counts, **arrays)
+        return {"metric": self.metric, "scale": self.scale, "shot_bonus": self.shot_bonus, "trained": self.trained}
+
+    def project(self, embeddings: Floats) -> Floats:
+        """Into the space where prototypes are means."""
+        if self.metric != "cosine":
+            return embeddings
+        if self.centre is None or self.damping is None:
+            return unit(embeddings)
+        centred = unit(embeddings) - self.centre
+        return unit(centred - centred @ self.damping.T @ self.damping)
+
+    def emptied(self) -> Support:
+        return replace(self, trained=0, prototypes=self.prototypes[:0], counts=self.counts[:0])
+
+    def with_photos(self, position: int, embeddings: Floats) -> Support:
+        """Adds photos to a class, or starts one at the position after the last."""
+        rows = self.project(embeddings)
+        prototypes, counts = [*self.prototypes, np.zeros_like(rows[0])], [*self.counts, 0]
+        total = prototypes[position] * int(counts[position]) + rows.sum(0)
+        counts[position] += len(rows)
+        prototypes[position] = total / int(counts[position])
+        classes = max(len(self.counts), position + 1)
+        return replace(self, prototypes=np.stack(prototypes[:classes]), counts=np.array(counts[:classes]))
+
+
+class Scorer:
+    """A support set with its metric. `head` is the metric where that is a graph."""
+
+    def __init__(self, support: Support, head: Metric | None = None) -> None:
+        self.support = support
+        self.metric: Metric = head or look_up("metric", support.metric, {"cosine": _cosine, "euclidean": _euclidean})
+
+    def probabilities(self, outputs: Outputs) -> Floats:
+        support, trained = self.support, self.support.trained
+        scores = self.metric(support.project(outputs.embedding), support.prototypes)
+        logits = support.scale * scores + (support.shot_bonus / np.maximum(support.counts, 1)).astype(np.float32)
+        if not trained:
+            return softmax(logits)
+        # The graph keeps its say among its own classes, and an enrolled one competes with the graph's best.
+        rival = np.take_along_axis(scores, outputs.probabilities.argmax(1)[:, None], 1)
+        likeness = self.metric(support.prototypes[trained:], support.prototypes[:trained]).max(1)
+        enrolled = logits[:, trained:] - (support.scale - _PULL) * rival - _LIKENESS * likeness - _HANDICAP
+        return softmax(np.concatenate([np.log(np.maximum(outputs.probabilities, 1e-30)), enrolled], 1))
+
+
+class SupportRunner(Runner):
+    def __init__(self, encoder: Runner, scorer: Scorer) -> None:
+        self.encoder, self.scorer = encoder, scorer
+        self.engine, self.stands_in_for = encoder.engine, encoder.stands_in_for
+
+    def execute(self, pixels: Pixels) -> Outputs:
+        outputs = self.encoder.execute(pixels)
+        return Outputs(self.scorer.probabilities(outputs), outputs.embedding)
+
+    def without_transfers(self, pixels: Pixels) -> Callable[[], None] | None:
+        return self.encoder.without_transfers(pixels)

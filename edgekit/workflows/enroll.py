@@ -1,0 +1,16 @@
+"""`edgekit enroll`."""
+
+from pathlib import Path
+
+from edgekit.data.outputs import claimed
+from edgekit.runtime.enrolment import EnrollResult, enroll_folder
+from edgekit.workflows.opening import open_bundle
+
+
+def enroll(
+    bundle: str | Path, data: str | Path, *, out: str | Path, replace: bool = False, force: bool = False
+) -> EnrollResult:
+    """Writes a bundle that also knows the class folders in `data`, or with `replace` only those. Nothing is trained."""
+    opened = open_bundle(bundle)
+    with claimed(Path(out), force):
+        return enroll_folder(opened, Path(data), Path(out), replace, force)

@@ -1,0 +1,22 @@
+description: PAM and softened alignment, from a ResNet-50 to a MobileNetV4. Runs on a CPU.
+teacher:
+  model: resnet50.a1_in1k
+  size: 160
+  attention: pam
+  tune_epochs: 3
+  tune_lr: 1.0e-3
+  dismiss: false
+student:
+  attention: pam
+losses:
+  ce: 1
+  local: 0
+  kd: 0
+  sad: 1
+  sad_reduction: sum    # the mean is at most 2 over the number of classes, and vanishes beside the labels
+  feature: 0
+  patch: 0
+  temperature: 1
+  label_smoothing: 0
+train:
+  epochs: 12

@@ -1,0 +1,100 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from samples import write_photos
+
+import edgekit
+from edgekit.runtime.arrays import Outputs
+from edgekit.runtime.support import Scorer, Support
+
+NEW = {"white": (250, 250, 250), "yellow": (240, 230, 30)}
+
+
+@pytest.fixture(scope="module")
+def new(tmp_path_factory):
+    root = tmp_path_factory.mktemp("new")
+    write_photos(root / "train", 3, colours=NEW)
+    write_photos(root / "test", 6, seed=1, colours=NEW)
+    return root
+
+
+def test_old_and_new_classes_both_keep_their_photos(bundle, photos, new, tmp_path):
+    result = edgekit.enroll(bundle, new, out=tmp_path)
+    assert (result.classes, result.enrolled) == (["blue", "green", "red", "white", "yellow"], {"white": 3, "yellow": 3})
+    assert (edgekit.eval(tmp_path, photos).top1, edgekit.eval(tmp_path, new).top1) == (100, 100)
+    assert edgekit.verify(tmp_path, data=new).passed
+    assert "stored features" in (tmp_path / "README.md").read_text()
+
+
+def test_the_archive_enrols_by_itself_and_replace_keeps_only_the_new(bundle, new, tmp_path):
+    subprocess.run([sys.executable, bundle / "runtime.pyz", "enroll", new, "--out", tmp_path, "--replace"], check=True)
+    assert (tmp_path / "labels.txt").read_text() == "white\nyellow\n"
+    assert edgekit.eval(tmp_path, new).top1 == 100
+    assert (tmp_path / "runtime.pyz").read_bytes() == (bundle / "runtime.pyz").read_bytes()
+
+
+def test_photos_can_be_added_one_by_one_and_a_failure_changes_nothing(bundle, new, tmp_path):
+    paths, (at_once, stepwise) = sorted((new / "train/white").iterdir()), (edgekit.Predictor(bundle) for _ in range(2))
+    at_once.enroll("white", paths)
+    for name, path in zip(("white", "White", "white"), paths, strict=True):
+        stepwise.enroll(name, path)
+    for name, photos, error in [
+        ("x", ["absent.jpg"], "No such file"),
+        ("x", [], "at least one"),
+        ("Red", paths, "trained on"),
+        ("a\nb", paths, "line break"),
+    ]:
+        with pytest.raises(edgekit.EdgekitError, match=error):
+            stepwise.enroll(name, photos)
+    stepwise.save(tmp_path)
+    expected = at_once.predict_one(paths[0]).probabilities
+    assert np.allclose(edgekit.Predictor(tmp_path).predict_one(paths[0]).probabilities, expected, atol=0.01)
+    with pytest.raises(edgekit.EdgekitError, match="--force"):
+        stepwise.save(tmp_path)
+
+
+def test_a_bundle_can_be_enrolled_in_place_but_only_with_force(bundle_copy, new):
+    with pytest.raises(edgekit.EdgekitError, match="--force"):
+        edgekit.enroll(bundle_copy, new, out=bundle_copy)
+    assert len(edgekit.enroll(bundle_copy, new, out=bundle_copy, force=True).classes) == 5
+    assert edgekit.verify(bundle_copy).passed
+
+
+def test_replace_refuses_to_leave_one_class(bundle, new, tmp_path):
+    shutil.copytree(new / "train/white", tmp_path / "one/white")
+    with pytest.raises(edgekit.EdgekitError, match="one class"):
+        edgekit.enroll(bundle, tmp_path / "one", out=tmp_path / "out", replace=True)
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_documented_formula():
+    prototypes = np.array([[1, 0], [0, 1], [0.6, 0.8]], np.float32)
+    scorer = Scorer(Support("cosine", 10, 0.8, 2, prototypes, np.array([9, 9, 2])))
+    probabilities = scorer.probabilities(Outputs(np.array([[0.75, 0.25]]), np.array([[4.0, 3.0]])))[0]
+    logit = 10 * 0.96 + 0.8 / 2 - (10 - 7.5) * 0.8 - 3.6 * 0.8 - 1
+    assert probabilities == pytest.approx(np.array([0.75, 0.25, np.exp(logit)]) / (1 + np.exp(logit)), abs=1e-5)
+
+
+def as_format_1(document, keys, dropped_files=()):
+    content = json.loads(document.read_text())
+    files = {name: digest for name, digest in content["files"].items() if name not in dropped_files}
+    document.write_text(json.dumps({key: content[key] for key in keys.split()} | {"format": 1, "files": files}))
+    for name in dropped_files:
+        (document.parent / name).unlink()
+
+
+def test_format_1_still_opens(run, bundle_copy, photos, new, tmp_path):
+    old_run = shutil.copytree(run, tmp_path / "run")
+    as_format_1(old_run / "run.json", "architecture classes preprocessing flip temperature unknown metrics versions")
+    keys = "target precision weight_bits model_files classes preprocessing unknown accuracy tolerances versions"
+    as_format_1(bundle_copy / "manifest.json", keys, ("runtime.pyz", "support.npz"))
+    assert edgekit.verify(bundle_copy).passed and edgekit.eval(bundle_copy, photos).top1 == 100
+    with pytest.raises(edgekit.EdgekitError, match="Export its run again"):
+        edgekit.enroll(bundle_copy, new, out=tmp_path / "more")
+    assert edgekit.eval(edgekit.enroll(bundle_copy, new, out=tmp_path / "only", replace=True).bundle, new).top1 == 100
+    again = edgekit.export(old_run, target="onnx", precision="fp32", out=tmp_path / "again").bundle
+    assert len(edgekit.enroll(again, new, out=tmp_path / "more").classes) == 5
