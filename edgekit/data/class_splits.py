@@ -8,7 +8,14 @@ import numpy as np
 
 from edgekit.runtime.errors import EdgekitError, first_line
 from edgekit.runtime.files import visible_entries
-from edgekit.runtime.folders import LabelledPhoto, class_name, find_splits, read_classes, split_named, training_folder
+from edgekit.runtime.folders import (
+    LabelledPhoto,
+    class_name,
+    few_shot_folders,
+    find_splits,
+    read_classes,
+    training_folder,
+)
 
 Photos = list[LabelledPhoto]
 ClassSplits = dict[str, Photos]  # base, val and novel
@@ -31,15 +38,8 @@ def fixed_splits(root: Path, protocol: str = "rsad") -> ClassSplits | None:
         return {split: _mini_imagenet(entries[name], entries["images"]) for split, name in names.items()}
     if official := _official_photos(entries):
         return _by_index(official, _VAL_CLASSES[protocol], root)
-    folders = {split_named(name) or name: path for name, path in entries.items() if path.is_dir()}
-    if "base" in folders and folders.keys() <= {"base", "val", "novel", "test", "masks"}:
-        folders.setdefault("novel", folders.get("test", root / "novel"))
-        return {
-            split: read_classes(folders[split]) if folders.get(split, root / split).is_dir() else []
-            for split in ("base", "val", "novel")
-        }
-    if "novel" in folders and len(folders) == 1:
-        return {"base": [], "val": [], "novel": read_classes(folders["novel"])}
+    if folders := few_shot_folders(root):
+        return {split: read_classes(folders[split]) if split in folders else [] for split in ("base", "val", "novel")}
     found = {split: read_classes(folder) for split, folder in find_splits(root).items()}
     others = found.get("val", []) + found.get("test", [])
     if "train" in found and others and not _names(found["train"]) & _names(others):

@@ -34,10 +34,8 @@ def enroll_folder(bundle: Bundle, data: Path, out: Path, replace: bool, force: b
             if isinstance(pixels, PhotoError):
                 log.warning("Skipping %s: %s", path, pixels)
             else:
-                readable.append(path)
-        if not readable:
-            raise EdgekitError(f"No photo of '{name}' can be read. Fix or remove that folder.")
-        predictor.enroll(name, readable, replace=replace and not enrolled)
+                readable.append(pixels)
+        predictor.enroll_prepared(name, readable, replace=replace and not enrolled)
         enrolled[name] = enrolled.get(name, 0) + len(readable)
     if len(predictor.classes) < 2:
         raise EdgekitError(f"--replace would leave one class, which every photo would get. Add another to {data}.")

@@ -37,7 +37,8 @@ def look_up(kind: str, name: str, table: Mapping[str, T]) -> T:
 def missing_library(error: ImportError) -> str:
     if not isinstance(error, ModuleNotFoundError):
         return f"A library does not load ({first_line(error)}). Reinstall it."
-    name = str(error.name).partition(".")[0].replace("PIL", "pillow")
+    module = str(error.name).partition(".")[0]
+    name = {"PIL": "pillow", "sklearn": "scikit-learn", "yaml": "pyyaml"}.get(module, module)
     return f"{name} is not installed for {sys.executable}. Run: {sys.executable} -m pip install {name}"
 
 

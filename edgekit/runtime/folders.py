@@ -27,16 +27,35 @@ def split_named(folder_name: str) -> str | None:
     return _SPLIT_NAMES.get(folder_name.lower())
 
 
+def _holds_classes(folder: Path) -> bool:
+    """A class may be called "train" or "valid". A split has photos in subfolders."""
+    return any(Path(photo).parent != folder for photo in walk_photos(folder))
+
+
+def few_shot_folders(root: Path) -> dict[str, Path]:
+    """Those of `base`, `val` and `novel` that `root` has, if it is laid out so."""
+    named = {split_named(e.name) or e.name.lower(): Path(e.path) for e in visible_entries(root) if e.is_dir()}
+    splits = {name: folder for name, folder in named.items() if name in ("base", "val", "novel")}
+    among_classes = len(splits) == 1 and bool(named.keys() - {*splits, "test"})
+    if "train" in named or among_classes or not any(_holds_classes(splits[name]) for name in splits.keys() - {"val"}):
+        return {}
+    return {"novel": named["test"], **splits} if "test" in named else splits
+
+
 def find_splits(root: Path) -> dict[str, Path]:
     """The folders of `train`, `val` and `test`; or `root` as `UNSPLIT`, if it holds class folders itself."""
     if not root.is_dir():
         raise EdgekitError(f"There is no folder {root}. Name a folder that holds one subfolder for each class.")
     folders = [Path(entry.path) for entry in visible_entries(root) if entry.is_dir()]
+    if few_shot_folders(root).keys() > {"base"}:
+        raise EdgekitError(
+            f"{root} is split by class. To train on it, choose a few-shot recipe such as --recipe fewshot. "
+            "To evaluate, add --way 5 --shot 1. Or name one of its folders."
+        )
     splits: dict[str, Path] = {}
     for folder in folders:
         split = split_named(folder.name)
-        # "train" may be a vehicle and "valid" a verdict: a split has photos in subfolders.
-        if split and any(Path(photo).parent != folder for photo in walk_photos(folder)):
+        if split and _holds_classes(folder):
             if split in splits:
                 raise EdgekitError(f"{splits[split]} and {folder} both hold the {split} photos. Keep one.")
             splits[split] = folder

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import islice, tee
 from pathlib import Path
-from typing import Any, Iterable, Iterator
+from typing import Any, Iterable, Iterator, Sequence
 
 import numpy as np
 from PIL import Image
@@ -93,6 +93,11 @@ class Predictor:
 
         `replace` first forgets all other classes. Raises `PhotoError`, and changes nothing, if a photo is unreadable.
         """
+        pixels = [prepare(photo, self.model.preprocessing, channel_order) for photo in _as_many(photos)]
+        self.enroll_prepared(name, pixels, replace)
+
+    def enroll_prepared(self, name: str, pixels: Sequence[Pixels], replace: bool = False) -> None:
+        """As `enroll`, for pixels that are already cropped and resized."""
         name, runner = class_name(name, name), self.runner
         if not isinstance(runner, SupportRunner):
             runner = SupportRunner(runner, self.model.open_scorer(self._threads))
@@ -104,9 +109,8 @@ class Predictor:
             raise EdgekitError(f"The model was trained on '{name}'. Leave that class out, or use --replace.")
         if len(support.prototypes) != len(classes):
             raise EdgekitError("This bundle has no prototypes of its classes. Export its run again, or use --replace.")
-        pixels = [prepare(photo, self.model.preprocessing, channel_order) for photo in _as_many(photos)]
-        if not pixels:
-            raise EdgekitError(f"'{name}' needs at least one photo.")
+        if not len(pixels):
+            raise EdgekitError(f"'{name}' needs at least one readable photo.")
         support = support.with_photos(position, runner.encoder.run_all(np.stack(pixels)).embedding)
         self.runner = SupportRunner(runner.encoder, Scorer(support, runner.scorer.metric))
         self.classes = [*classes, name][: len(support.counts)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Callable
 
@@ -107,9 +108,14 @@ class Scorer:
             return softmax(logits)
         # The graph keeps its say among its own classes, and an enrolled one competes with the graph's best.
         rival = np.take_along_axis(scores, outputs.probabilities.argmax(1)[:, None], 1)
-        likeness = self.metric(support.prototypes[trained:], support.prototypes[:trained]).max(1)
-        enrolled = logits[:, trained:] - (support.scale - _PULL) * rival - _LIKENESS * likeness - _HANDICAP
+        enrolled = logits[:, trained:] - (support.scale - _PULL) * rival - _LIKENESS * self._likeness - _HANDICAP
         return softmax(np.concatenate([np.log(np.maximum(outputs.probabilities, 1e-30)), enrolled], 1))
+
+    @cached_property
+    def _likeness(self) -> Floats:
+        prototypes, trained = self.support.prototypes, self.support.trained
+        nearest: Floats = self.metric(prototypes[trained:], prototypes[:trained]).max(1)
+        return nearest
 
 
 class SupportRunner(Runner):

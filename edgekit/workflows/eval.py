@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import overload
 
-from edgekit.data.class_splits import fixed_splits
 from edgekit.progress import log, progress
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.folders import evaluation_folder, match_classes, read_classes, split_named
@@ -58,8 +57,6 @@ def eval(
     if way is not None or shot is not None:
         way, shot = 5 if way is None else way, 1 if shot is None else shot
         return evaluate_episodes(opened, Path(data), way, shot, episodes, seed, threads)
-    if fixed_splits(Path(data)) is not None and not opened.graph_suffices:
-        raise EdgekitError(f"{data} is split by class. Add --way 5 --shot 1 to test on episodes of its novel classes.")
     folder = evaluation_folder(Path(data))
     photos = match_classes(read_classes(folder), opened.classes, str(model))
     predictor = Predictor(opened, threads)

@@ -5,6 +5,7 @@ from scipy.io import savemat
 from edgekit import EdgekitError
 from edgekit.data.class_splits import fixed_splits, training_splits
 from edgekit.data.episodes import Episodes
+from edgekit.runtime.folders import find_splits
 
 
 def touch(root, *paths):
@@ -112,3 +113,9 @@ def test_chance_is_measured_with_its_interval():
     top1, ci95 = Episodes.exactly(np.arange(2000) % 20, 5, 1, 15).accuracy(noise, lambda a, b: a @ b.T, 600)
     assert abs(top1 - 20) < 2 * ci95
     assert ci95 == pytest.approx(1.96 * 100 * (0.2 * 0.8 / 75) ** 0.5 / 600**0.5, rel=0.15)
+
+
+def test_base_and_novel_are_never_taken_for_two_classes(tmp_path):
+    with pytest.raises(EdgekitError, match="--recipe fewshot"):
+        find_splits(touch(tmp_path / "split", "base/a/1.jpg", "Novel/b/1.jpg"))
+    assert find_splits(touch(tmp_path / "plain", "base/1.jpg", "novel/1.jpg")) == {"all": tmp_path / "plain"}

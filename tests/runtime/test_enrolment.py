@@ -44,7 +44,7 @@ def test_photos_can_be_added_one_by_one_and_a_failure_changes_nothing(bundle, ne
         stepwise.enroll(name, path)
     for name, photos, error in [
         ("x", ["absent.jpg"], "No such file"),
-        ("x", [], "at least one"),
+        ("x", [], "at least one readable"),
         ("Red", paths, "trained on"),
         ("a\nb", paths, "line break"),
     ]:

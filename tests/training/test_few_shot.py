@@ -10,6 +10,8 @@ from samples import TINY, TINY_EPISODES, command
 
 import edgekit
 from edgekit.data.dataset import load_few_shot_data
+from edgekit.quantize import finetuning
+from edgekit.quantize.evidence import Comparison
 from edgekit.runtime.bundle import Bundle
 from edgekit.runtime.runners import ModelFile
 from edgekit.runtime.runners.engine_building import build_engine
@@ -78,7 +80,7 @@ def test_each_recipe_learns_exports_and_enrols(runs, class_splits, tmp_path, rec
 def test_the_command_line(runs, class_splits):
     result = json.loads(command("eval", runs("protonet"), class_splits, "--way", 3, "--shot", 1, "--json").stdout)
     assert (result["count"], result["queries"]) == (600, 7) and result["ci95"] >= 0
-    with pytest.raises(edgekit.EdgekitError, match="Add --way"):
+    with pytest.raises(edgekit.EdgekitError, match="add --way"):
         edgekit.eval(runs("protonet"), class_splits)
     assert not edgekit.eval(runs("protonet"), class_splits / "base", way=2, episodes=1).held_out
 
@@ -179,3 +181,12 @@ def test_salience_finds_the_patches_that_the_photo_is_about():
     subject[3:, 2:5] = True  # it reaches the border
     maps = torch.stack([subject, ~subject, torch.ones(8, 8)]).float()[None]
     assert torch.equal(saliency.salience(torch.tensor([[1.0, 0.2, 0]]), maps)[0, 0] > 0, subject)
+
+
+def test_the_whole_ladder_works_without_probabilities(runs, tmp_path, monkeypatch):
+    monkeypatch.setattr(finetuning, "_VIEWS", 32)
+    monkeypatch.setattr(Comparison, "within", lambda *_: False)
+    with pytest.raises(edgekit.EdgekitError, match="--max-drop") as refusal:
+        edgekit.export(runs("protonet"), target="onnx", precision="int8", out=tmp_path)
+    last = refusal.value.candidates[-1]
+    assert last.method.startswith("fine-tuned") and last.accuracy.agreement > 90

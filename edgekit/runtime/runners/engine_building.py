@@ -6,6 +6,7 @@ import platform
 from functools import lru_cache
 from typing import Any, Mapping
 
+from ..arrays import INPUT
 from ..documents import sha256
 from ..errors import EdgekitError
 from ..notes import log
@@ -65,7 +66,7 @@ def build_engine(trt: Any, file: ModelFile, capacities: Mapping[str, int], timin
     for tensor in map(network.get_input, range(network.num_inputs)):
         capacity, each = capacities[tensor.name], tuple(tensor.shape)[1:]
         # The usual engine is tuned for single frames, and a larger one for the batches that called for it.
-        usual = 1 if capacity == BATCH_SIZE else capacity
+        usual = 1 if (tensor.name, capacity) == (INPUT, BATCH_SIZE) else capacity
         profile.set_shape(tensor.name, (1, *each), (usual, *each), (capacity, *each))
     config.add_optimization_profile(profile)
     timing_cache = config.create_timing_cache(timings.read() or b"")

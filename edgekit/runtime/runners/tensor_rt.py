@@ -9,7 +9,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from ..arrays import Arrays
+from ..arrays import INPUT, Arrays
 from ..errors import EdgekitError, first_line
 from .base import BATCH_SIZE, ModelFile, Session
 from .cuda import Buffer, CudaError, Gpu, Stream
@@ -27,7 +27,7 @@ class NoTensorRT(EdgekitError):
 def find_tensorrt() -> tuple[Any, Gpu]:
     try:
         import tensorrt
-    except ImportError as error:
+    except (ImportError, OSError) as error:
         raise NoTensorRT(
             f"TensorRT does not load ({first_line(error)}). On a Jetson, install python3-libnvinfer with apt, and "
             "create any virtual environment with --system-site-packages. Elsewhere, run: pip install tensorrt"
@@ -75,10 +75,10 @@ class TensorRTSession(Session):
         return compute
 
     def _execution_for(self, feeds: Arrays) -> _Execution:
-        known = self._loaded.capacities if self._loaded else {}
+        known = self._loaded.capacities if self._loaded else {INPUT: BATCH_SIZE}
         if self._loaded is None or any(len(array) > known[name] for name, array in feeds.items()):
             # Powers of two keep the number of engines small.
-            capacities = {n: max(known.get(n, BATCH_SIZE), 1 << (len(a) - 1).bit_length()) for n, a in feeds.items()}
+            capacities = {n: max(known.get(n, 1), 1 << (len(a) - 1).bit_length()) for n, a in feeds.items()}
             self._loaded = None  # frees the smaller engine first
             engine = load_engine(self._trt, self._file, capacities, self._gpu.identity)
             self._loaded = _Execution(self._gpu, engine, feeds, capacities)
