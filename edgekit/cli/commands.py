@@ -111,6 +111,7 @@ def export(
         str, Option(metavar="auto|fp32|fp16|int8", help="auto ships the best within the limit.")
     ] = "auto",
     max_drop: Annotated[float, Option(metavar="POINTS", help="The most accuracy to give up.")] = 0.5,
+    unknown_rate: Annotated[float, Option(metavar="PERCENT", help="Of genuine photos, flagged as unknown.")] = 5,
     calibration: Annotated[Path | None, Option(metavar="FOLDER", help="Unlabelled photos from the field.")] = None,
     data: Annotated[Path | None, Option(metavar="FOLDER", help="A checkpoint's class folders.")] = None,
     architecture: Annotated[str | None, Option(metavar="NAME", help="A checkpoint's timm name.")] = None,
@@ -130,6 +131,7 @@ def export(
             profile=profile,
             precision=precision,
             max_drop=max_drop,
+            unknown_rate=unknown_rate,
             calibration=calibration,
             data=data,
             architecture=architecture,

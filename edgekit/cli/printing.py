@@ -90,6 +90,10 @@ def evaluation(result: EvalResult | EpisodesResult) -> str:
         subject = f"{result.count} {result.way}-way {result.shot}-shot episodes of {result.classes} classes"
         caveat = "The model saw these classes in training, so the figure is too high for new ones."
     lines = [f"Top-1 {result.top1:.2f}% ± {result.ci95:.1f} on {subject}, with {engine_of(result)}."]
+    if hasattr(result, "ece"):
+        lines.append(
+            f"{result.unknown:.1f}% were flagged as unknown. The calibration error is {result.ece:.1f} points."
+        )
     lines += [f"{result.skipped} unreadable files were left out."] if result.skipped else []
     return "\n".join(lines if result.held_out else [*lines, caveat])
 

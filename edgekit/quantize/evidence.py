@@ -48,8 +48,8 @@ class Evidence:
     val_count: int
     scorer: Scorer | None = None  # a few-shot model's: the validation classes, from other photos than these
 
-    def answers(self, encoder: Runner) -> Floats:
-        return (SupportRunner(encoder, self.scorer) if self.scorer else encoder).run_all(self.views).probabilities
+    def runner(self, encoder: Runner) -> Runner:
+        return SupportRunner(encoder, self.scorer) if self.scorer else encoder
 
     def compare(self, probabilities: Floats, reference: Floats) -> Comparison:
         chosen, expected = probabilities.argmax(1), reference.argmax(1)

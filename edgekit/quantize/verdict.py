@@ -66,7 +66,6 @@ class _Entry(NamedTuple):
 class Verdict:
     chosen: Candidate
     written: Written
-    probabilities: Floats  # the chosen file's, for the evidence
     candidates: list[Candidate]
     sensitivity: dict[str, float]
 
@@ -114,7 +113,7 @@ class Trial:
             reason = "nothing smaller is worth it"
         reference.candidate.verdict = reference.candidate.verdict or "the reference"
         chosen.candidate.verdict = f"chosen: {reason}"
-        return Verdict(*chosen, [entry.candidate for entry in self._tried], self._sensitivity)
+        return Verdict(chosen.candidate, chosen.written, [entry.candidate for entry in self._tried], self._sensitivity)
 
     def _first_of(self, precisions: list[Precision]) -> _Entry:
         return next(filter(None, map(self._reach, precisions)), self._tried[0])
@@ -157,7 +156,7 @@ class Trial:
 
     def _measure(self, method: str, written: Written) -> _Entry:
         runner = written.open_runner()
-        probabilities = self.evidence.answers(runner)
+        probabilities = self.evidence.runner(runner).run_all(self.evidence.views).probabilities
         accuracy = self.evidence.compare(probabilities, self._tried[0].probabilities if self._tried else probabilities)
         candidate = Candidate(
             precision=written.model.precision,

@@ -15,6 +15,7 @@ from .model import Model
 from .photos import Preprocessing
 from .runners import ModelFile, Runner, Session, open_runner, open_session
 from .support import SHARPNESS, SUPPORT_FILE, Metric, Scorer, Support
+from .unknown import UnknownRule
 
 BUNDLE_FORMAT = 2
 MANIFEST = "manifest.json"
@@ -36,7 +37,7 @@ class Bundle(Model):
             self._weight_bits: int | None = manifest["weight_bits"]
             self.classes = list(manifest["classes"])
             self.preprocessing = Preprocessing(**manifest["preprocessing"])
-            self.unknown_below = float(manifest["unknown"]["threshold"])
+            self.unknown = UnknownRule.read(manifest["unknown"])
             self.tolerances = {key: float(manifest["tolerances"][key]) for key in ("probability", "embedding")}
             self.hashes: dict[str, str] = dict(manifest["files"])
             self.model_files = [str(name) for name in manifest["model_files"]]

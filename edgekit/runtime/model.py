@@ -7,13 +7,14 @@ from abc import ABC, abstractmethod
 from .photos import Preprocessing
 from .runners import Runner
 from .support import Scorer, SupportRunner
+from .unknown import UnknownRule
 
 
 class Model(ABC):
     classes: list[str]
     seen_classes: list[str]  # in training or validation, so of no use for testing on new classes
     preprocessing: Preprocessing
-    unknown_below: float
+    unknown: UnknownRule
     graph_suffices: bool  # false where some classes are data
 
     @abstractmethod

@@ -35,6 +35,7 @@ class Prediction:
     error: str | None = None
     probabilities: Floats | None = None  # in the order of `Predictor.classes`
     embedding: Floats | None = None
+    margin: float = 0.0  # how far above the threshold for `unknown`
 
     def to_json(self) -> dict[str, Any]:
         if self.error is not None:
@@ -56,11 +57,14 @@ class Predictor:
         self.classes = self.model.classes
         self.runner = self.model.open_runner(threads)
         self._threads = threads
+        self._scorer = self.runner.scorer if isinstance(self.runner, SupportRunner) else None
+        if self._scorer is None and self.model.unknown.familiarity:
+            self._scorer = self.model.open_scorer(threads)
 
     def predict_one(self, photo: Photo, channel_order: str = "rgb") -> Prediction:
         """The quickest way for a single frame. Raises `PhotoError` if it cannot be read."""
         outputs = self.runner.run(prepare(photo, self.model.preprocessing, channel_order)[None])
-        return self._answer(photo, outputs.probabilities[0], outputs.embedding[0])
+        return self._answer(photo, *next(self._rows(outputs)))
 
     def run(self, pixels: Pixels) -> Outputs:
         """For pixels that are already cropped and resized: uint8 RGB [photos, size, size, 3]."""
@@ -100,7 +104,7 @@ class Predictor:
         """As `enroll`, for pixels that are already cropped and resized."""
         name, runner = class_name(name, name), self.runner
         if not isinstance(runner, SupportRunner):
-            runner = SupportRunner(runner, self.model.open_scorer(self._threads))
+            runner = SupportRunner(runner, self._scorer or self.model.open_scorer(self._threads))
         support, classes = (runner.scorer.support.emptied(), []) if replace else (runner.scorer.support, self.classes)
         alike = [known for known in classes if known.casefold() == name.casefold()]
         name = alike[0] if len(alike) == 1 else name
@@ -112,7 +116,8 @@ class Predictor:
         if not len(pixels):
             raise EdgekitError(f"'{name}' needs at least one readable photo.")
         support = support.with_photos(position, runner.encoder.run_all(np.stack(pixels)).embedding)
-        self.runner = SupportRunner(runner.encoder, Scorer(support, runner.scorer.metric))
+        self._scorer = Scorer(support, runner.scorer.metric)
+        self.runner = SupportRunner(runner.encoder, self._scorer)
         self.classes = [*classes, name][: len(support.counts)]
 
     def save(self, out: str | Path, force: bool = False) -> None:
@@ -123,18 +128,21 @@ class Predictor:
 
     def _answer_batch(self, batch: list[tuple[Photo, Pixels | PhotoError]]) -> Iterator[Prediction]:
         readable = [pixels for _, pixels in batch if not isinstance(pixels, PhotoError)]
-        rows = zip(*self.runner.run(np.stack(readable))) if readable else iter(())
+        rows = self._rows(self.runner.run(np.stack(readable))) if readable else iter(())
         for photo, pixels in batch:
             if isinstance(pixels, PhotoError):
                 yield Prediction(_path_of(photo), error=str(pixels))
             else:
                 yield self._answer(photo, *next(rows))
 
-    def _answer(self, photo: Photo, probabilities: Floats, embedding: Floats) -> Prediction:
+    def _rows(self, outputs: Outputs) -> Iterator[tuple[Floats, Floats, float]]:
+        margins = self.model.unknown.margins(outputs, self._scorer).tolist()
+        return zip(outputs.probabilities, outputs.embedding, margins)
+
+    def _answer(self, photo: Photo, probabilities: Floats, embedding: Floats, margin: float) -> Prediction:
         best = int(probabilities.argmax())
-        confidence = float(probabilities[best])
-        unknown = confidence < self.model.unknown_below
-        return Prediction(_path_of(photo), self.classes[best], confidence, unknown, None, probabilities, embedding)
+        label, confidence = self.classes[best], float(probabilities[best])
+        return Prediction(_path_of(photo), label, confidence, margin < 0, None, probabilities, embedding, margin)
 
 
 def stream_predictions(model: str | Path | Model, paths: Iterable[str | Path], threads: int) -> Iterator[Prediction]:

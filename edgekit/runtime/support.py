@@ -103,19 +103,33 @@ class Scorer:
     def probabilities(self, outputs: Outputs) -> Floats:
         support, trained = self.support, self.support.trained
         scores = self.metric(support.project(outputs.embedding), support.prototypes)
-        logits = support.scale * scores + (support.shot_bonus / np.maximum(support.counts, 1)).astype(np.float32)
+        logits = support.scale * scores + self.offsets
         if not trained:
             return softmax(logits)
         # The graph keeps its say among its own classes, and an enrolled one competes with the graph's best.
         rival = np.take_along_axis(scores, outputs.probabilities.argmax(1)[:, None], 1)
-        enrolled = logits[:, trained:] - (support.scale - _PULL) * rival - _LIKENESS * self._likeness - _HANDICAP
+        enrolled = logits[:, trained:] - self.rival_weight * rival
         return softmax(np.concatenate([np.log(np.maximum(outputs.probabilities, 1e-30)), enrolled], 1))
 
+    def scores_of(self, embeddings: Floats, classes: Indices) -> Floats:
+        """Each photo's score for one class."""
+        rows, prototypes = self.support.project(embeddings), self.support.prototypes
+        if self.support.metric == "head":  # it may weigh the classes against each other
+            return np.take_along_axis(self.metric(rows, prototypes), classes[:, None], 1)[:, 0]
+        return np.array([self.metric(row[None], prototypes[c][None])[0, 0] for row, c in zip(rows, classes)])
+
+    @property
+    def rival_weight(self) -> float:
+        return self.support.scale - _PULL
+
     @cached_property
-    def _likeness(self) -> Floats:
+    def offsets(self) -> Floats:
+        """The part of each class's logit that is the same for all photos."""
         prototypes, trained = self.support.prototypes, self.support.trained
-        nearest: Floats = self.metric(prototypes[trained:], prototypes[:trained]).max(1)
-        return nearest
+        offsets = (self.support.shot_bonus / np.maximum(self.support.counts, 1)).astype(np.float32)
+        if trained:
+            offsets[trained:] -= _LIKENESS * self.metric(prototypes[trained:], prototypes[:trained]).max(1) + _HANDICAP
+        return offsets
 
 
 class SupportRunner(Runner):

@@ -11,10 +11,11 @@ from edgekit.runtime.bundle import BUNDLE_FORMAT
 from edgekit.runtime.packing import complete_bundle
 from edgekit.runtime.photos import PAD_COLOUR
 from edgekit.runtime.runners import Runner
+from edgekit.runtime.statistics import calibration_error
 from edgekit.runtime.support import Scorer, SupportRunner
 from edgekit.runtime.verification import TOLERANCES
 from edgekit.targets.base import Target
-from edgekit.training.metrics import unknown_threshold
+from edgekit.training.open_set import fit_unknown
 from edgekit.training.runs import Run, library_versions
 
 _templates = Environment(
@@ -23,7 +24,7 @@ _templates = Environment(
 
 
 def write_bundle(
-    folder: Path, run: Run, target: Target, trial: Trial, verdict: Verdict, head_files: list[Path]
+    folder: Path, run: Run, target: Target, trial: Trial, verdict: Verdict, head_files: list[Path], unknown_rate: float
 ) -> None:
     chosen, evidence, encoder = verdict.chosen, trial.evidence, verdict.written.open_runner()
     for file in (*verdict.written.files, *head_files):
@@ -31,10 +32,12 @@ def write_bundle(
     support = run.support(encoder)
     if evidence.scorer:
         runner: Runner = SupportRunner(encoder, Scorer(support, evidence.scorer.metric))
-        threshold = run.unknown_below
     else:
-        runner, threshold = encoder, unknown_threshold(verdict.probabilities[: evidence.val_count].max(1))
+        runner = encoder
         target.write_extras(folder, run.classes)
+    val = evidence.runner(encoder).run_all(evidence.views[: evidence.val_count])
+    unknown = fit_unknown(val, evidence.scorer or Scorer(support), unknown_rate)
+    correct = val.probabilities.argmax(1) == evidence.labels[: evidence.val_count]
     manifest = {
         "format": BUNDLE_FORMAT,
         "target": target.name,
@@ -46,9 +49,10 @@ def write_bundle(
         "run_id": run.id,
         "classes": run.classes,
         "preprocessing": asdict(run.preprocessing),
-        "unknown": {"score": "confidence", "threshold": threshold},
+        "unknown": {**asdict(unknown), "rate": unknown_rate},
         "accuracy": {
             **asdict(chosen.accuracy),
+            "ece": calibration_error(val.probabilities.max(1), correct),
             "val_count": evidence.val_count,
             "val_way": len(evidence.scorer.support.counts) if evidence.scorer else None,
             "held_out": run.metrics.get("val_held_out", True),

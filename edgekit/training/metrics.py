@@ -10,11 +10,8 @@ from torch.nn import functional
 from edgekit.data.augment import as_images
 from edgekit.data.dataset import TrainingData
 from edgekit.models.classifier import Classifier
-from edgekit.runtime.arrays import Floats
 from edgekit.training.compute import Compute
 from edgekit.training.inference import apply
-
-UNKNOWN_RATE = 0.05
 
 
 def top1(logits: Tensor, labels: Tensor) -> float:
@@ -33,13 +30,6 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> float:
     candidates = np.geomspace(0.1, 10, 200).tolist()
     losses = [functional.cross_entropy(logits / t, labels, label_smoothing=smoothing) for t in candidates]
     return float(candidates[int(torch.stack(losses).argmin())])
-
-
-def unknown_threshold(confidences: Floats) -> float:
-    """The confidence that about `UNKNOWN_RATE` of genuine photos fall below."""
-    rank = int(UNKNOWN_RATE * (len(confidences) + 1))
-    # With under 19 photos even the least confident one lies above that share.
-    return float(np.sort(confidences)[rank - 1]) if rank else float(confidences.min()) / 2
 
 
 def validation_logits(model: Classifier, data: TrainingData, compute: Compute) -> Tensor:

@@ -10,9 +10,10 @@ from edgekit.methods import FewShotModel
 from edgekit.runtime.arrays import Outputs
 from edgekit.runtime.photos import Preprocessing, prepared
 from edgekit.runtime.support import SHARPNESS, Scorer, Support, unit
+from edgekit.runtime.unknown import UnknownRule
 from edgekit.training.compute import Compute
 from edgekit.training.fewshot_metrics import as_metric, embed, fit_calibration
-from edgekit.training.metrics import unknown_threshold
+from edgekit.training.open_set import fit_unknown
 
 SHOTS = 5
 _RANK = 64
@@ -40,8 +41,8 @@ def classifier_support(train: Outputs, val: Outputs) -> Support:
 
 def few_shot_support(
     model: FewShotModel, data: TrainingData, preprocessing: Preprocessing, compute: Compute
-) -> tuple[Support, float]:
-    """A few photos of each base and validation class, and the threshold for `unknown` among those."""
+) -> tuple[Support, UnknownRule]:
+    """A few photos of each base and validation class, and the rule for `unknown` among those."""
     metric, val = as_metric(model.head, compute.device), embed(model, data.val_pixels, compute)
     support = Support(model.head.metric, 1, 0, 0, val[:0], data.labels[:0])
     scale, shot_bonus = fit_calibration(support.project(val), data.labels[data.val], metric)
@@ -55,5 +56,5 @@ def few_shot_support(
         support = support.with_photos(len(support.counts), val[shown])
         others += rest.tolist()
     queries = val[random.permutation(others)[: max(_MOST_PAIRS_FOR_THRESHOLD // len(support.counts), 20)]]
-    confidences = Scorer(support, metric).probabilities(Outputs.named({"embedding": queries})).max(1)
-    return support, unknown_threshold(confidences)
+    scorer = Scorer(support, metric)
+    return support, fit_unknown(Outputs(scorer.probabilities(Outputs.named({"embedding": queries})), queries), scorer)

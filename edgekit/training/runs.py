@@ -26,6 +26,7 @@ from edgekit.runtime.model import Model
 from edgekit.runtime.photos import Preprocessing, prepared
 from edgekit.runtime.runners import Runner
 from edgekit.runtime.support import SUPPORT_FILE, Scorer, Support
+from edgekit.runtime.unknown import UnknownRule
 from edgekit.runtime.version import __version__
 from edgekit.training.compute import pick_device
 from edgekit.training.fewshot_metrics import as_metric
@@ -52,6 +53,11 @@ class Sample:
         val = balanced_order(data.labels[data.val], seed)[:_VAL_SAMPLE]
         return cls(data.pixels[train], data.val_pixels[val], data.labels[data.val[val]])
 
+    def support(self, classifier: Runner, preprocessing: Preprocessing) -> tuple[Support, Outputs]:
+        """The classifier's prototypes, and its outputs for the validation photos."""
+        val = classifier.run_all(self.val_pixels)
+        return classifier_support(classifier.run_all(prepared(self.train_pixels, preprocessing)), val), val
+
 
 class TorchRunner(Runner):
     def __init__(self, model: Deployed, device: torch.device) -> None:
@@ -74,7 +80,7 @@ class Run(Model):
             self.preprocessing = Preprocessing(**document["preprocessing"])
             self.architecture = str(document["architecture"])
             self.temperature = float(document["temperature"])
-            self.unknown_below = float(document["unknown"]["threshold"])
+            self.unknown = UnknownRule.read(document["unknown"])
             self.flip = bool(document["flip"])
             self.metrics: dict[str, Any] = dict(document["metrics"])
             self._hashes: dict[str, str] = dict(document["files"])
@@ -83,6 +89,7 @@ class Run(Model):
                 self.architecture, RANDOM, document.get("attention", "none"), document.get("pool", "auto")
             )
             self._few_shot: dict[str, Any] = document.get("few_shot") or {}
+            self._support: dict[str, Any] | None = document.get("support")
             self.graph_suffices = not self._few_shot
             self.id = self._hashes[WEIGHTS][:16]
 
@@ -110,16 +117,14 @@ class Run(Model):
         return TorchRunner(self.deployed(), pick_device("auto"))
 
     def open_scorer(self, threads: int = 0, plain: bool = False) -> Scorer:
-        support, device = self.support(self.open_encoder(threads)), pick_device("auto")
+        device = pick_device("auto")
+        support = self._stored_support() or self.support(self.open_encoder(threads))
         return Scorer(support, as_metric(self.few_shot_model().head.to(device), device) if self._few_shot else None)
 
     def support(self, encoder: Runner) -> Support:
         """A few-shot run stores its own. A classifier's comes from its sample, as `encoder` sees that."""
-        if self._few_shot:
-            return Support.load(self._file(SUPPORT_FILE), self._few_shot["support"])
-        sample = self.sample()
-        train = encoder.run_all(prepared(sample.train_pixels, self.preprocessing))
-        return classifier_support(train, encoder.run_all(sample.val_pixels))
+        stored = self._stored_support() if self._few_shot else None
+        return stored or self.sample().support(encoder, self.preprocessing)[0]
 
     def sample(self) -> Sample:
         return Sample(**safetensors.numpy.load_file(self._file(SAMPLE)))
@@ -128,6 +133,9 @@ class Run(Model):
         """Paths of the `train` and `val` photos, relative to the data folder."""
         split: dict[str, list[str]] = json.loads(self._file(SPLIT).read_bytes())
         return split
+
+    def _stored_support(self) -> Support | None:
+        return Support.load(self._file(SUPPORT_FILE), self._support) if self._support else None
 
     def _loaded(self, model: Loaded) -> Loaded:
         try:

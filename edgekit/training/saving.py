@@ -15,15 +15,18 @@ from torch import nn
 from edgekit.data.dataset import TrainingData
 from edgekit.methods import FewShotModel
 from edgekit.models.backbones import Source
-from edgekit.models.classifier import Classifier
+from edgekit.models.classifier import Classifier, Deployed
 from edgekit.runtime.documents import RUN_FILE, hash_files, write_json
 from edgekit.runtime.staging import staged
+from edgekit.runtime.support import Scorer, Support
+from edgekit.runtime.unknown import UnknownRule
 from edgekit.settings.recipe import Recipe
 from edgekit.training.compute import Compute
 from edgekit.training.fewshot_metrics import validation_episodes
-from edgekit.training.metrics import fit_temperature, top1, unknown_threshold, validation_logits
+from edgekit.training.metrics import fit_temperature, top1, validation_logits
+from edgekit.training.open_set import fit_unknown
 from edgekit.training.prototypes import few_shot_support
-from edgekit.training.runs import RUN_FORMAT, SAMPLE, SPLIT, WEIGHTS, Sample, library_versions
+from edgekit.training.runs import RUN_FORMAT, SAMPLE, SPLIT, WEIGHTS, Sample, TorchRunner, library_versions
 
 _NOTICE = """\
 This folder is an edgekit run. It contains photos: photos.safetensors holds the pixels of a sample of the
@@ -32,13 +35,15 @@ training and validation photos, and split.json names them all. Share a bundle (`
 
 
 def save_run(out: Path, student: Classifier, data: TrainingData, recipe: Recipe, metrics: dict[str, Any]) -> None:
-    """Fits the temperature and the `unknown` threshold on the validation photos, and writes the run."""
+    """Fits the temperature and the rule for `unknown` on the validation photos, and writes the run."""
     logits = validation_logits(student, data, _compute_of(student))
     labels = torch.from_numpy(data.labels[data.val])
     temperature = fit_temperature(logits, labels)
-    threshold = unknown_threshold((logits / temperature).softmax(1).amax(1).numpy())
+    runner = TorchRunner(Deployed(student, temperature), _compute_of(student).device)
+    support, val = Sample.of(data, recipe.seed).support(runner, recipe.preprocessing)
+    unknown = fit_unknown(val, Scorer(support))
     metrics = {**metrics, "val_top1": top1(logits, labels)}
-    with _writing(out, student, student.source, data, recipe, threshold, metrics) as (_, document):
+    with _writing(out, student, student.source, data, recipe, support, unknown, metrics) as document:
         document["temperature"] = temperature
 
 
@@ -46,17 +51,16 @@ def save_few_shot_run(
     out: Path, model: FewShotModel, data: TrainingData, recipe: Recipe, metrics: dict[str, Any]
 ) -> None:
     """`metrics` must hold `val_top1`."""
-    support, threshold = few_shot_support(model, data, recipe.preprocessing, _compute_of(model))
+    support, unknown = few_shot_support(model, data, recipe.preprocessing, _compute_of(model))
     episodes = validation_episodes(data, recipe.episodes.shot)
     metrics = {**metrics, "val_episodes": f"{episodes.way}-way {episodes.shot}-shot"}
-    with _writing(out, model, model.classifier.source, data, recipe, threshold, metrics) as (folder, document):
+    with _writing(out, model, model.classifier.source, data, recipe, support, unknown, metrics) as document:
         document["temperature"] = 1 / support.scale
         document["few_shot"] = {
             "method": recipe.method,
             "options": recipe.model_dump().get(recipe.method, {}),
             "base_classes": len(data.classes),
             "projection": model.projection and model.projection.out_features,
-            "support": support.save(folder),
         }
 
 
@@ -71,10 +75,11 @@ def _writing(
     source: Source,
     data: TrainingData,
     recipe: Recipe,
-    threshold: float,
+    support: Support,
+    unknown: UnknownRule,
     metrics: dict[str, Any],
-) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Yields the folder and the document, for what each kind of run adds."""
+) -> Iterator[dict[str, Any]]:
+    """Yields the document, for what each kind of run adds."""
     with staged(out, RUN_FILE) as folder:
         weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
         (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights))
@@ -91,9 +96,10 @@ def _writing(
             "classes": data.classes + data.val_classes,
             "preprocessing": asdict(recipe.preprocessing),
             "flip": recipe.augment.flip,
-            "unknown": {"score": "confidence", "threshold": threshold},
+            "support": support.save(folder),
+            "unknown": asdict(unknown),
             "metrics": {**metrics, "val_count": len(data.val)},
             "versions": library_versions("torch", "timm"),
         }
-        yield folder, document
+        yield document
         write_json(folder / RUN_FILE, {**document, "files": hash_files(folder)})

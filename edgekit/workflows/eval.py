@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import overload
 
+import numpy as np
+
 from edgekit.progress import log, progress
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.folders import evaluation_folder, match_classes, read_classes, split_named
 from edgekit.runtime.predictor import Predictor
-from edgekit.runtime.statistics import interval95
+from edgekit.runtime.statistics import calibration_error, interval95
 from edgekit.workflows.episodic_eval import EpisodesResult, evaluate_episodes
 from edgekit.workflows.opening import open_model
 
@@ -18,6 +20,8 @@ class EvalResult:
     top1: float  # percent
     ci95: float  # points
     count: int
+    ece: float  # the expected calibration error, in points
+    unknown: float  # percent flagged
     folder: Path
     held_out: bool  # false if the folder may hold photos that the model trained on
     skipped: int  # unreadable files
@@ -61,22 +65,27 @@ def eval(
     photos = match_classes(read_classes(folder), opened.classes, str(model))
     predictor = Predictor(opened, threads)
     outcomes: dict[str, list[bool]] = {}
+    answers = []
     with progress(f"Evaluating {len(photos)} photos", len(photos)) as show:
         predictions = predictor.stream(photo.path for photo in photos)
         for done, (photo, prediction) in enumerate(zip(photos, predictions, strict=True), 1):
             if prediction.error is None:
                 outcomes.setdefault(photo.label, []).append(prediction.label == photo.label)
+                answers.append((prediction.confidence, prediction.label == photo.label, prediction.unknown))
             else:
                 log.warning("Skipping %s: %s", photo.path, prediction.error)
             show(done)
-    count = sum(map(len, outcomes.values()))
+    count = len(answers)
     if not count:
         raise EdgekitError(f"No photo in {folder} can be read.")
-    share = sum(map(sum, outcomes.values())) / count
+    confidences, correct, flagged = np.array(answers).T
+    share = float(correct.mean())
     return EvalResult(
         top1=round(100 * share, 2),
         ci95=round(interval95(share, count), 2),
         count=count,
+        ece=calibration_error(confidences, correct),
+        unknown=round(100 * float(flagged.mean()), 2),
         folder=folder,
         held_out=split_named(folder.resolve().name) in ("test", "val"),
         skipped=len(photos) - count,

@@ -39,6 +39,7 @@ from edgekit.targets.tracing import trace, trace_head
 from edgekit.training.compute import keep_freed_memory
 from edgekit.training.fewshot_metrics import as_metric
 from edgekit.training.importing import import_checkpoint
+from edgekit.training.open_set import UNKNOWN_RATE
 from edgekit.training.runs import Run, TorchRunner, newest_run
 
 BUNDLES_FOLDER = Path("bundles")
@@ -67,6 +68,7 @@ def export(
     profile: str | Path | None = None,
     precision: str = "auto",
     max_drop: float = 0.5,
+    unknown_rate: float = UNKNOWN_RATE,
     calibration: str | Path | None = None,
     data: str | Path | None = None,
     architecture: str | None = None,
@@ -77,6 +79,7 @@ def export(
     """Converts a run's student for `target`, and ships the best precision that loses at most `max_drop` points.
 
     `run` defaults to the newest under ./runs. `calibration` is a folder of unlabelled photos from the field.
+    About `unknown_rate` percent of genuine photos will be flagged as unknown.
     With `device`, such as "ssh://user@host", timings there choose the precision, and the bundle is verified there.
     `run` may also be a fine-tuned timm checkpoint. That needs `data`, its class folders, and, unless a
     config.json beside it records them, its `architecture` and input `size`.
@@ -87,6 +90,10 @@ def export(
     chosen_target.check_profile(chosen_profile)
     if not 0 <= max_drop <= 100:
         raise EdgekitError(f"--max-drop is in points of accuracy, from 0 to 100, and cannot be {max_drop}.")
+    if not 0 <= unknown_rate <= 50:
+        raise EdgekitError(
+            f"--unknown-rate is in percent of genuine photos, from 0 to 50, and cannot be {unknown_rate}."
+        )
     source = Path(run) if run is not None else newest_run()
     if data is not None and not source.exists():
         raise EdgekitError(f"There is no checkpoint {source}. Check the path.")
@@ -108,7 +115,7 @@ def export(
         trial.device_timer = partial(_time_on, board, opened.preprocessing.size) if board else None
         verdict = trial.decide(forced)
         with staged(folder, MANIFEST) as staging:
-            write_bundle(staging, opened, chosen_target, trial, verdict, head_files)
+            write_bundle(staging, opened, chosen_target, trial, verdict, head_files, unknown_rate)
             verified_with = _verified(Bundle(staging), board)
     chosen = verdict.chosen
     return ExportResult(

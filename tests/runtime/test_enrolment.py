@@ -82,6 +82,7 @@ def test_the_documented_formula():
 def as_format_1(document, keys, dropped_files=()):
     content = json.loads(document.read_text())
     files = {name: digest for name, digest in content["files"].items() if name not in dropped_files}
+    content["unknown"] = {"threshold": content["unknown"]["threshold"]}
     document.write_text(json.dumps({key: content[key] for key in keys.split()} | {"format": 1, "files": files}))
     for name in dropped_files:
         (document.parent / name).unlink()

@@ -8,7 +8,7 @@ from samples import COLOURS, TINY, write_photos
 import edgekit
 from edgekit.training import teaching
 from edgekit.training.checkpoints import Checkpoint
-from edgekit.training.metrics import fit_temperature, unknown_threshold
+from edgekit.training.metrics import fit_temperature
 from edgekit.training.runs import Run
 from edgekit.training.student import view_size
 
@@ -128,9 +128,8 @@ def test_views_grow_to_the_final_size():
     assert view_size(64, 0.6, 0) == 64
 
 
-def test_temperature_and_threshold():
+def test_temperature():
     torch.manual_seed(0)
     logits = 2 * torch.randn(5000, 4)
     labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
     assert fit_temperature(3 * logits, labels) == pytest.approx(3, rel=0.1)
-    assert unknown_threshold(torch.arange(1, 100).numpy() / 100) == 0.05

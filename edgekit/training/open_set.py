@@ -1,0 +1,39 @@
+"""Fitting the rule for `unknown`, on genuine photos alone."""
+
+import numpy as np
+
+from edgekit.runtime.arrays import Floats, Outputs
+from edgekit.runtime.support import Scorer
+from edgekit.runtime.unknown import Familiarity, UnknownRule, familiarity_terms
+
+UNKNOWN_RATE = 5.0  # percent
+# In standard deviations of each term. A foreign object excites all features a little, and so looks average.
+_WEIGHTS = np.array([0.2, 1, -0.5])
+_LEAST_DEVIATIONS = np.array([0.1, 0.05, 0.01])
+# Training never drew an enrolled class together, so less is asked of its cosine: this at most, less the allowance.
+_MOST_ASKED, _ALLOWANCE = 0.3, 0.15
+_NEVER = -1e30
+
+
+def fit_unknown(val: Outputs, scorer: Scorer, rate: float = UNKNOWN_RATE) -> UnknownRule:
+    """`val` has the final probabilities, of photos that made no prototype. About `rate` percent will be flagged."""
+    terms, support = familiarity_terms(val, scorer), scorer.support
+    confidences, scores, _ = terms.T
+    if support.trained:
+        weights = _WEIGHTS / np.maximum(terms.std(0), _LEAST_DEVIATIONS)
+        enrolled = min(threshold_for(scores, rate), _MOST_ASKED)
+        familiarity = Familiarity(weights.tolist(), threshold_for(terms @ weights, rate), enrolled, _ALLOWANCE)
+    else:
+        allowance = support.shot_bonus / support.scale
+        enrolled = threshold_for(scores + allowance / support.counts[val.probabilities.argmax(1)], rate)
+        familiarity = Familiarity([0, 1, 0], enrolled, enrolled, allowance)
+    return UnknownRule(max(threshold_for(confidences, rate), 0.0), familiarity)
+
+
+def threshold_for(values: Floats, rate: float) -> float:
+    """The value that `rate` percent of new ones are expected to fall below."""
+    if not rate:
+        return _NEVER
+    rank = min(int(rate / 100 * (len(values) + 1)), len(values))
+    # With few values, even the least lies above that share.
+    return float(np.sort(values)[rank - 1] if rank else values.min() - max(values.std(), 0.1 * abs(values.min())))

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from samples import write_photos
+
+import edgekit
+from edgekit.runtime.arrays import Outputs
+from edgekit.runtime.statistics import calibration_error
+from edgekit.runtime.support import Scorer, Support
+from edgekit.runtime.unknown import Familiarity, UnknownRule
+from edgekit.training.open_set import threshold_for
+
+FOREIGN = {"white": (250, 250, 250), "black": (5, 5, 5)}
+
+
+def flagged(model, folder):
+    return np.mean([answer.unknown for answer in edgekit.predict(model, folder)])
+
+
+def test_the_documented_formula():
+    prototypes, centre = np.array([[1, 0], [0, 1.0]]), np.array([0, 0.2])
+    scorer = Scorer(Support("cosine", 10, 0.8, 1, prototypes, np.array([9, 2]), centre, np.zeros((1, 2))))
+    rule = UnknownRule(0.5, Familiarity([2, 5, -3], threshold=4, enrolled_threshold=0.3, allowance=0.1))
+    outputs = Outputs(np.array([[0.9, 0.1], [0.4, 0.6]]), np.array([[4.0, 3.0]] * 2))
+    z = np.array([0.8, 0.4]) / np.hypot(0.8, 0.4)
+    assert rule.margins(outputs, scorer) == pytest.approx([2 * 0.9 + 5 * z[0] - 3 * 0.6 - 4, z[1] - (0.3 - 0.1 / 2)])
+    assert UnknownRule.read({"threshold": 0.7}).margins(outputs, None) == pytest.approx([0.2, -0.1])
+
+
+def test_thresholds_and_calibration_error():
+    assert threshold_for(np.arange(1, 100) / 100, 5) == 0.05
+    assert threshold_for(np.array([0.9, 0.9]), 5) < 0.85
+    assert calibration_error(np.array([0.95, 0.95, 0.55, 0.55]), np.array([1, 1, 0, 0])) == 30
+
+
+def test_foreign_things_are_flagged_until_they_are_enrolled(run, bundle, photos, tmp_path):
+    foreign = write_photos(tmp_path / "test", 10, seed=1, colours=FOREIGN)
+    for model in (run, bundle):
+        assert flagged(model, foreign) >= 0.9
+        assert edgekit.eval(model, photos).unknown <= 15
+    examples = write_photos(tmp_path / "examples", 2, colours=FOREIGN)
+    for replace in (False, True):
+        assert not flagged(
+            edgekit.enroll(bundle, examples, out=tmp_path / str(replace), replace=replace).bundle, foreign
+        )
+
+
+def test_the_rate_can_be_set(run, photos, tmp_path):
+    def exported(rate):
+        return edgekit.export(run, target="onnx", precision="fp32", unknown_rate=rate, out=tmp_path / str(rate)).bundle
+
+    assert flagged(exported(0), write_photos(tmp_path / "foreign", 3, colours=FOREIGN)) == 0
+    assert 25 < edgekit.eval(exported(50), photos).unknown < 80
+    with pytest.raises(edgekit.EdgekitError, match="--unknown-rate"):
+        exported(95)
