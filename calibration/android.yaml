@@ -1,4 +1,5 @@
-description: Android phones.
+description: Android phones. The default for litert.
 hardware: []
 activations: int8
 weight_bits: 8
+phone: true

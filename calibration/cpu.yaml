@@ -6,4 +6,5 @@ activations: uint8               # uint8, int8, or int8-symmetric (zero point 0)
 weight_bits: 7                   # with 8, sums of products saturate on x86 without VNNI
 range_estimator: mse             # mse, percentile or minmax
 samples: 256                     # calibration photos
+phone: false                     # true fixes an onnx file's batch at 1, as phones' accelerators need
 opset: 17

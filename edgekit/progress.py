@@ -1,6 +1,7 @@
 """Progress bars, on stderr. Silencing the notes silences them too."""
 
 import logging
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
@@ -10,7 +11,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from edgekit.runtime.notes import log
 
-__all__ = ["log", "progress"]
+__all__ = ["log", "progress", "without_logs"]
 
 
 @contextmanager
@@ -32,3 +33,15 @@ def progress(description: str, total: float) -> Iterator[Callable[[float], None]
         task = bar.add_task(description, total=total)
         yield lambda done: bar.update(task, completed=done)
     log.info("%s: %.0f s", description, monotonic() - started)
+
+
+@contextmanager
+def without_logs() -> Iterator[None]:
+    """Quantizers and converters log general advice through the root logger, and warn of their own insides."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(previous)

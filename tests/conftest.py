@@ -34,6 +34,12 @@ def class_splits(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def odd_classes(tmp_path_factory):
+    colours = {'<img src=x onerror="alert(1)">': (250, 250, 250), "${gelb} 黄": (240, 230, 30)}
+    return write_photos(tmp_path_factory.mktemp("odd"), 3, colours=colours)
+
+
+@pytest.fixture(scope="session")
 def run(photos, tmp_path_factory):
     return edgekit.distill(photos, out=tmp_path_factory.mktemp("run"), overrides=TINY).run
 
@@ -46,3 +52,15 @@ def bundle(run, tmp_path_factory):
 @pytest.fixture
 def bundle_copy(bundle, tmp_path):
     return shutil.copytree(bundle, tmp_path / "moved")
+
+
+@pytest.fixture
+def page():
+    """A phone-sized page in headless Chromium, with a made-up camera."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium")
+    camera = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=camera) as browser:
+        yield browser.new_page(viewport={"width": 390, "height": 844})

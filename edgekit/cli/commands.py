@@ -12,6 +12,7 @@ from edgekit.cli import printing
 from edgekit.runtime import text
 
 _STARTED = monotonic()
+_TARGETS = "onnx|openvino|trt|litert|coreml"
 
 app = typer.Typer(
     help="Photos in, a small distilled classifier out, checked on the file that ships.",
@@ -99,10 +100,11 @@ def distill(
 
 @app.command()
 def export(
-    target: Annotated[str, Option(metavar="onnx|openvino|trt", help="What will run the model.")],
     run: Annotated[
         Path | None, Argument(help="A run, or a timm checkpoint. [default: the newest under ./runs]")
     ] = None,
+    target: Annotated[str | None, Option(metavar=_TARGETS, help="What will run the model.")] = None,
+    platform: Annotated[str | None, Option("--app", metavar="android|ios|web", help="Add a library for apps.")] = None,
     out: Annotated[Path | None, Option(metavar="BUNDLE", help="[default: under ./bundles]")] = None,
     profile: Annotated[
         str | None, Option(metavar="NAME|FILE", help="The kind of device; see `edgekit recipes`.")
@@ -127,6 +129,7 @@ def export(
         result = edgekit.export(
             run,
             target=target,
+            app=platform,
             out=out,
             profile=profile,
             precision=precision,

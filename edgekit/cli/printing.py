@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from edgekit.workflows.export import ExportResult
     from edgekit.workflows.recipes import Listing
 
+_NO_ENGINE = " TensorRT is not usable here, so no engine was built."
+
 
 def note(text: str) -> None:
     sys.stdout.flush()
@@ -77,9 +79,9 @@ def _milliseconds(candidate: Candidate) -> str:
 
 def export(result: ExportResult) -> str:
     summary = f"Wrote {result.bundle} ({result.precision}, {result.size_mb:.1f} MB) in {result.seconds:.0f} s."
-    if result.verified_with:
-        return f"{candidates(result.candidates)}\n{summary} Verified with {result.verified_with}."
-    return f"{candidates(result.candidates)}\n{summary} TensorRT is not usable here, so no engine was built."
+    summary += f" Verified with {result.verified_with}." if result.verified_with else _NO_ENGINE
+    guide = [f"To use it in an app, see {result.app / 'README.md'}."] if result.app else []
+    return "\n".join([candidates(result.candidates), summary, *guide])
 
 
 def evaluation(result: EvalResult | EpisodesResult) -> str:

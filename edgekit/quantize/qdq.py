@@ -1,15 +1,15 @@
 """Writing an INT8 model as a Q/DQ graph, with ONNX Runtime's quantizer and our grids in place of its own."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
+from edgekit.progress import without_logs
+from edgekit.quantize.graph import attributes
 from edgekit.quantize.int8 import Int8Model
 from edgekit.runtime.arrays import Pixels
 
@@ -27,13 +27,13 @@ def to_qdq(model: Int8Model, example: Pixels) -> onnx.ModelProto:
     if not model.rounds_outputs:
         # The quantizer would round both branches of a sum, so it is shown a reader of the skip branch alone.
         markers = [
-            onnx.helper.make_node("Identity", model.activations_of(node), [node.name + _MARKER], node.name + _MARKER)
+            helper.make_node("Identity", model.activations_of(node), [node.name + _MARKER], node.name + _MARKER)
             for node in nodes
             if node.op_type == "Add"
         ]
         float_model.graph.node.extend(markers)
         nodes = [node for node in nodes if node.op_type != "Add"] + markers
-    with TemporaryDirectory() as folder, _without_advice():
+    with TemporaryDirectory() as folder, without_logs():
         source, written = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         onnx.save(float_model, source)
         quantize_static(
@@ -64,6 +64,25 @@ def to_qdq(model: Int8Model, example: Pixels) -> onnx.ModelProto:
     return result
 
 
+def with_float_weights(model: onnx.ModelProto) -> onnx.ModelProto:
+    """TensorRT 8 and LiteRT's converter take no integer constants: they fold float weights and a Q themselves."""
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    for position, node in reversed(list(enumerate(model.graph.node))):
+        if node.op_type == "DequantizeLinear" and node.input[0] in constants:
+            name, axis = node.input[0], attributes(node).get("axis", 0)
+            whole, steps = (numpy_helper.to_array(constants[key]) for key in node.input[:2])
+            others = [other for other in range(whole.ndim) if other != axis]
+            values = (whole * np.expand_dims(steps, others)).astype(np.float32)
+            if whole.dtype == np.int32:  # a bias, whose steps follow from those of the input and the weights
+                constants[name].CopyFrom(numpy_helper.from_array(values, node.output[0]))
+                del model.graph.node[position]
+            else:
+                constants[name].CopyFrom(numpy_helper.from_array(values, f"{name}.float"))
+                inputs = [f"{name}.float", *node.input[1:]]
+                model.graph.node.insert(position, helper.make_node("QuantizeLinear", inputs, [name], name, axis=axis))
+    return model
+
+
 def _overrides(model: Int8Model) -> dict[str, list[dict[str, Any]]]:
     overrides: dict[str, list[dict[str, Any]]] = {}
     offset, dtype = (0, np.uint8) if model.profile.activations == "uint8" else (128, np.int8)
@@ -90,9 +109,9 @@ def _shield_float_layers(model: onnx.ModelProto, kept_float: frozenset[str]) -> 
         if node.name in kept_float and node.op_type in ("Conv", "Gemm") and node.input[0] in dequantized:
             source, floor, shielded = node.input[0], f"{node.name}.floor", f"{node.name}.input"
             node.input[0] = shielded
-            model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(-1e30, np.float32), floor))
+            model.graph.initializer.append(numpy_helper.from_array(np.array(-1e30, np.float32), floor))
             model.graph.node.insert(
-                position, onnx.helper.make_node("Clip", [source, floor], [shielded], f"{node.name}.shield")
+                position, helper.make_node("Clip", [source, floor], [shielded], f"{node.name}.shield")
             )
 
 
@@ -104,14 +123,3 @@ class _OneBatch:
 
     def get_next(self) -> dict[str, Pixels] | None:
         return next(self._feeds, None)
-
-
-@contextmanager
-def _without_advice() -> Iterator[None]:
-    """The quantizer logs general advice through the root logger."""
-    previous = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(previous)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from onnx import NodeProto
+from onnx import NodeProto, helper
 from onnx.reference import ReferenceEvaluator
 from torch import Tensor
 from torch.nn import functional
@@ -41,13 +41,23 @@ def _max_pool(a: dict[str, Any], maps: Tensor) -> Tensor:
     )
 
 
+def _average_pool(a: dict[str, Any], maps: Tensor) -> Tensor:
+    window = a["kernel_shape"], a.get("strides", 1), a.get("pads", [0, 0])[:2]
+    return functional.avg_pool2d(maps, *window, bool(a.get("ceil_mode")), bool(a.get("count_include_pad")))
+
+
 def _reduce(how: Callable[..., Tensor], a: dict[str, Any], values: Tensor, axes: Tensor | None = None) -> Tensor:
     return how(values, a.get("axes") if axes is None else axes.tolist(), keepdim=bool(a.get("keepdims", 1)))
 
 
 # Each takes the node's attributes, then its inputs.
-_OPERATORS: dict[str, Callable[..., Tensor]] = {
+OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Add": lambda a, x, y: x + y,
+    "AveragePool": _average_pool,
+    "BatchNormalization": lambda a, x, scale, bias, mean, variance: functional.batch_norm(
+        x, mean, variance, scale, bias, eps=a.get("epsilon", 1e-5)
+    ),
+    "Cast": lambda a, x: x.to(torch.from_numpy(np.zeros(0, helper.tensor_dtype_to_np_dtype(a["to"]))).dtype),
     "Clip": lambda a, x, low=None, high=None: x.clamp(low, high),
     "Concat": lambda a, *parts: torch.cat(parts, a["axis"]),
     "Conv": _conv,
@@ -93,7 +103,7 @@ def simulate(graph: Graph, pixels: Pixels, tap: Tap = lambda _, value: value) ->
 
     for node in graph.nodes:
         inputs = [read(name) for name in node.input]
-        operator = _OPERATORS.get(node.op_type)
+        operator = OPERATORS.get(node.op_type)
         results = [operator(attributes(node), *inputs)] if operator else _by_reference(node, inputs, graph.opset)
         values |= {name: tap(name, result) for name, result in zip(node.output, results, strict=True)}
     return [values[name] for name in graph.outputs]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import Literal, NamedTuple, NoReturn
 
 import onnx
 
@@ -26,13 +26,21 @@ from edgekit.settings.profile import Precision, Profile
 _WORTHWHILE_SPEEDUP = 1.05
 _TIMING_SECONDS = 0.5
 
+# What an engine rounds to 8 bits, beside a layer's weights. With "nothing" it computes in FP16, and needs no ladder.
+Rounding = Literal["inputs", "inputs and outputs", "nothing"]
+
 
 @dataclass(frozen=True)
 class Written:
     """A model on disk in the target's format."""
 
+    folder: Path
     files: list[Path]
     model: ModelFile
+
+    @property
+    def names(self) -> list[str]:
+        return [file.relative_to(self.folder).as_posix() for file in self.files]
 
     def open_runner(self, threads: int = 0) -> Runner:
         return open_runner(self.model, threads)
@@ -84,7 +92,7 @@ class Trial:
 
     graph: Graph
     profile: Profile
-    rounds_outputs: bool
+    rounding: Rounding
     write: Callable[[onnx.ModelProto, Precision], Written]
     evidence: Evidence
     material: Material
@@ -138,13 +146,14 @@ class Trial:
         """The first acceptable candidate of this precision."""
         if precision == "fp32":
             return self._tried[0]
-        if precision == "fp16":
-            candidate = self._measure("half", self.write(self.graph.to_onnx(), "fp16")).candidate
+        if precision == "fp16" or self.rounding == "nothing":
+            method = "half" if precision == "fp16" else "8-bit weights, half activations"
+            candidate = self._measure(method, self.write(self.graph.to_onnx(), precision)).candidate
             if (peak := largest_value(self.graph, self.material.calibration)) > SAFE_PEAK:
                 candidate.verdict = f"values reach {peak:.3g}, too near FP16's limit of 65504"
         else:
-            judge = partial(self._judge_rung, timed)
-            self._sensitivity = climb(self.graph, self.profile, self.rounds_outputs, self.material, judge)
+            judge, rounds_outputs = partial(self._judge_rung, timed), self.rounding == "inputs and outputs"
+            self._sensitivity = climb(self.graph, self.profile, rounds_outputs, self.material, judge)
         return None if self._tried[-1].candidate.verdict else self._tried[-1]
 
     def _judge_rung(self, timed: bool, method: str, model: Int8Model) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import HEAD_INPUTS, HEAD_OUTPUT, Floats
-from .documents import checked_file, reading
+from .documents import checked_file, is_inside, reading
 from .errors import EdgekitError
 from .model import Model
 from .photos import Preprocessing
@@ -46,6 +46,10 @@ class Bundle(Model):
             # Format 1 has none of these.
             self.seen_classes = list(manifest.get("seen_classes", self.classes))
             self.head_files = [str(name) for name in manifest.get("head_files", [])]
+            app = manifest.get("app") or {}
+            self.app_sources = [str(name) for name in app.get("sources", [])]
+            if app and not is_inside(app["data"]):
+                raise ValueError("its app lies outside the bundle")
             self._support: dict[str, Any] | None = manifest.get("support")
             self.graph_suffices = not self._support or self._support["trained"] == len(self.classes)
         if self.file(LABELS).read_text("utf-8").splitlines() != self.classes:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import shutil
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, Iterator, Mapping
 
 from .errors import EdgekitError, first_line
@@ -48,9 +49,21 @@ def hash_files(folder: Path) -> dict[str, str]:
     return {p.relative_to(folder).as_posix(): sha256(p) for p in sorted(folder.rglob("*")) if p.is_file()}
 
 
+def copy_files(files: Mapping[str, Path], folder: Path) -> None:
+    """`files` maps a name in the folder to its source."""
+    for name, source in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, folder / name)
+
+
+def is_inside(name: str) -> bool:
+    """Whether a path stays below the folder that it starts from, by Windows' wider rules."""
+    return not PureWindowsPath(name).anchor and ".." not in PureWindowsPath(name).parts
+
+
 def checked_file(folder: Path, name: str, hashes: Mapping[str, str]) -> Path:
     """The path of a listed file, once it is known to lie in the folder and to be unchanged."""
-    if name not in hashes or Path(name).anchor or ".." in Path(name).parts:
+    if name not in hashes or not is_inside(name):
         raise EdgekitError(f"{folder} is damaged: it refers to '{name}', which is not one of its files.")
     path = folder / name
     if not path.is_file() or sha256(path) != hashes[name]:

@@ -38,7 +38,7 @@ def missing_library(error: ImportError) -> str:
     if not isinstance(error, ModuleNotFoundError):
         return f"A library does not load ({first_line(error)}). Reinstall it."
     module = str(error.name).partition(".")[0]
-    name = {"PIL": "pillow", "sklearn": "scikit-learn", "yaml": "pyyaml"}.get(module, module)
+    name = {"PIL": "pillow", "sklearn": "scikit-learn", "yaml": "pyyaml"}.get(module, module.replace("_", "-"))
     return f"{name} is not installed for {sys.executable}. Run: {sys.executable} -m pip install {name}"
 
 

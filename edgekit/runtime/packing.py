@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import shutil
 from pathlib import Path
 from typing import Any
 
+from .app_data import write_app_data
 from .archive import ARCHIVE, runtime_archive
 from .bundle import BUNDLE_FORMAT, LABELS, MANIFEST, Bundle
-from .documents import hash_files, write_json
+from .documents import copy_files, hash_files, write_json
 from .photos import Preprocessing
 from .references import write_references
 from .runners import Runner
@@ -44,6 +44,8 @@ def complete_bundle(folder: Path, runner: Runner, support: Support, manifest: di
     (folder / "README.md").write_text(readme, "utf-8")
     write_references(folder, runner, Preprocessing(**manifest["preprocessing"]), classes)
     manifest = {**manifest, "format": BUNDLE_FORMAT, "support": support.save(folder)}
+    if manifest.get("app"):
+        write_app_data(folder, runner, manifest)
     write_json(folder / MANIFEST, {**manifest, "files": hash_files(folder)})
 
 
@@ -51,8 +53,8 @@ def save_enrolled(source: Bundle, runner: Runner, support: Support, classes: lis
     refuse_occupied(out, force)
     out.mkdir(parents=True, exist_ok=True)
     with staged(out, MANIFEST) as folder:
-        for name in (*source.model_files, *source.head_files):
-            shutil.copyfile(source.file(name), folder / name)
+        kept = (*source.model_files, *source.head_files, *source.app_sources)
+        copy_files({name: source.file(name) for name in kept}, folder)
         readme = _ENROLLED_README.format(classes=len(classes), target=source.target, precision=source.precision)
         manifest = {**source.manifest, "classes": classes, "seen_classes": source.seen_classes}
         complete_bundle(folder, runner, support, manifest, readme)

@@ -9,6 +9,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from .bundle import Bundle
+from .errors import EdgekitError
 from .files import expand_photos
 from .hardware import processor_name
 from .predictor import Predictor
@@ -18,11 +19,13 @@ from .sensors import Board
 from .timing import race
 from .verification import VerifyResult, verify_bundle
 
-_LIBRARIES = {"onnx": "onnxruntime", "openvino": "openvino"}
+_LIBRARIES = {"onnx": "onnxruntime", "openvino": "openvino", "litert": "ai_edge_litert"}
 
 
 def probe(targets: Sequence[str]) -> str:
     """What this machine is. Fails unless it has each target's own engine: a stand-in would prove nothing."""
+    if "coreml" in targets:
+        raise EdgekitError("Core ML does not run on a Linux board. Copy the bundle to a Mac, and run edgekit there.")
     for target in targets:
         find_tensorrt() if target == "trt" else import_module(_LIBRARIES[target])
     return Board().name or processor_name()

@@ -16,14 +16,14 @@ from .runners import Runner
 
 CAMERA_PHOTO = "reference/camera.jpg"
 # File: (stored width, stored height, EXIF orientation).
-_IMAGES = {"reference/square.png": (256, 256, 1), "reference/rotated.jpg": (480, 270, 6), CAMERA_PHOTO: (1920, 1080, 1)}
+IMAGES = {"reference/square.png": (256, 256, 1), "reference/rotated.jpg": (480, 270, 6), CAMERA_PHOTO: (1920, 1080, 1)}
 _THUMBNAIL_SIDE = 4
 
 
 def write_references(folder: Path, runner: Runner, preprocessing: Preprocessing, classes: list[str]) -> None:
     (folder / REFERENCES).parent.mkdir()
     images: list[dict[str, Any]] = []
-    for seed, (name, (width, height, orientation)) in enumerate(_IMAGES.items()):
+    for seed, (name, (width, height, orientation)) in enumerate(IMAGES.items()):
         exif = Image.Exif()
         exif[0x0112] = orientation
         _draw(width, height, seed).save(folder / name, exif=exif, quality=85)

@@ -36,7 +36,7 @@ def staged(out: Path, marker: str) -> Iterator[Path]:
         _remove_listed(out, marker)
         for file in sorted(filter(Path.is_file, staging.rglob("*")), key=lambda path: path == staging / marker):
             destination = out / file.relative_to(staging)
-            destination.parent.mkdir(exist_ok=True)
+            destination.parent.mkdir(parents=True, exist_ok=True)
             file.replace(destination)
     finally:
         shutil.rmtree(staging, ignore_errors=True)

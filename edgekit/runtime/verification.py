@@ -24,7 +24,7 @@ TOLERANCES = {
     "fp16": {"probability": 0.03, "embedding": 0.05},
     "int8": {"probability": 0.15, "embedding": 0.25},
 }
-_PIXEL_TOLERANCE = 3.0
+PIXEL_TOLERANCE = 3.0
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _check_reference(bundle: Bundle, runner: Runner, image: dict[str, Any]) -> I
     tolerances = bundle.tolerances
     name = image["file"]
     pixels = prepare(bundle.file(name), bundle.preprocessing)
-    yield Check.of(f"{name}: pixels", np.abs(thumbnail(pixels) - image["thumbnail"]).max(), _PIXEL_TOLERANCE)
+    yield Check.of(f"{name}: pixels", np.abs(thumbnail(pixels) - image["thumbnail"]).max(), PIXEL_TOLERANCE)
     # Probabilities near zero would hide a swap of two unlikely classes.
     misplaced = sum(ours != theirs for ours, theirs in zip(bundle.classes, image["probabilities"]))
     yield Check.of(f"{name}: classes out of order", misplaced, 0)

@@ -19,6 +19,7 @@ class Profile(Strict):
     weight_bits: Literal[7, 8]
     range_estimator: Literal["mse", "percentile", "minmax"]
     samples: Annotated[int, Field(ge=1, le=4096)]
+    phone: bool
     opset: Annotated[int, Field(ge=14, le=20)]
 
 

@@ -1,19 +1,20 @@
 """Writing a bundle around the model that the verdict chose. docs/formats.md describes it."""
 
-import shutil
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from edgekit.quantize.verdict import Trial, Verdict
 from edgekit.runtime.bundle import BUNDLE_FORMAT
+from edgekit.runtime.documents import copy_files
 from edgekit.runtime.packing import complete_bundle
 from edgekit.runtime.photos import PAD_COLOUR
 from edgekit.runtime.runners import Runner
 from edgekit.runtime.statistics import calibration_error
 from edgekit.runtime.support import Scorer, SupportRunner
 from edgekit.runtime.verification import TOLERANCES
+from edgekit.targets.apps import App
 from edgekit.targets.base import Target
 from edgekit.training.open_set import fit_unknown
 from edgekit.training.runs import Run, library_versions
@@ -23,12 +24,19 @@ _templates = Environment(
 )
 
 
-def write_bundle(
-    folder: Path, run: Run, target: Target, trial: Trial, verdict: Verdict, head_files: list[Path], unknown_rate: float
-) -> None:
+@dataclass(frozen=True)
+class Order:
+    """What the user asked the bundle to be."""
+
+    target: Target
+    app: App | None
+    unknown_rate: float
+
+
+def write_bundle(folder: Path, run: Run, order: Order, trial: Trial, verdict: Verdict, head_files: list[Path]) -> None:
     chosen, evidence, encoder = verdict.chosen, trial.evidence, verdict.written.open_runner()
-    for file in (*verdict.written.files, *head_files):
-        shutil.copyfile(file, folder / file.name)
+    target, written = order.target, verdict.written
+    copy_files(dict(zip(written.names, written.files, strict=True)) | {file.name: file for file in head_files}, folder)
     support = run.support(encoder)
     if evidence.scorer:
         runner: Runner = SupportRunner(encoder, Scorer(support, evidence.scorer.metric))
@@ -36,20 +44,20 @@ def write_bundle(
         runner = encoder
         target.write_extras(folder, run.classes)
     val = evidence.runner(encoder).run_all(evidence.views[: evidence.val_count])
-    unknown = fit_unknown(val, evidence.scorer or Scorer(support), unknown_rate)
+    unknown = fit_unknown(val, evidence.scorer or Scorer(support), order.unknown_rate)
     correct = val.probabilities.argmax(1) == evidence.labels[: evidence.val_count]
     manifest = {
         "format": BUNDLE_FORMAT,
         "target": target.name,
         "precision": chosen.precision,
-        "weight_bits": verdict.written.model.weight_bits,
-        "model_files": [file.name for file in verdict.written.files],
+        "weight_bits": written.model.weight_bits,
+        "model_files": written.names,
         "head_files": [file.name for file in head_files],
         "architecture": run.architecture,
         "run_id": run.id,
         "classes": run.classes,
         "preprocessing": asdict(run.preprocessing),
-        "unknown": {**asdict(unknown), "rate": unknown_rate},
+        "unknown": {**asdict(unknown), "rate": order.unknown_rate},
         "accuracy": {
             **asdict(chosen.accuracy),
             "ece": calibration_error(val.probabilities.max(1), correct),
@@ -59,6 +67,8 @@ def write_bundle(
             "engine": chosen.engine,
             "stands_in_for": chosen.stands_in_for,
         },
+        "checks": target.inspect(written.model.path, trial.profile),
+        "app": order.app and order.app.write_sources(folder),
         "max_drop": trial.max_drop,
         "candidates": [asdict(candidate) for candidate in verdict.candidates],
         "sensitivity": verdict.sensitivity,
@@ -70,7 +80,9 @@ def write_bundle(
     readme = _templates.get_template(f"{target.name}.md.j2").render(
         manifest=manifest,
         few_shot=not run.graph_suffices,
-        bare_engine=run.graph_suffices and target.name != "trt",
+        bare_engine=run.graph_suffices and target.name not in ("trt", "coreml"),
+        may_saturate=written.model.may_saturate,
+        batch=1 if (trial.profile.phone and target.name == "onnx") or not target.runs_heads else "batch",
         size=run.preprocessing.size,
         source_side=run.preprocessing.source_side,
         pad_colour=PAD_COLOUR,

@@ -1,11 +1,16 @@
 """ONNX, for ONNX Runtime."""
 
+import logging
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
 
+from edgekit.progress import log
+from edgekit.quantize.graph import attributes
 from edgekit.quantize.half import to_fp16
-from edgekit.settings.profile import Precision
+from edgekit.settings.profile import Precision, Profile
 from edgekit.targets.base import Target
 
 
@@ -24,4 +29,38 @@ def finished(model: onnx.ModelProto, precision: Precision) -> onnx.ModelProto:
     return model
 
 
-ONNX = Target("onnx", "cpu", rounds_outputs=True, write=write_onnx, libraries=("onnx", "onnxruntime"))
+def _for_phones(model: onnx.ModelProto, profile: Profile) -> onnx.ModelProto:
+    """Phones' accelerators take only fixed shapes, and Core ML's no Flatten."""
+    from onnxruntime.tools.onnx_model_utils import make_dim_param_fixed
+
+    if profile.phone:
+        make_dim_param_fixed(model.graph, "batch", 1)
+        model.graph.ClearField("value_info")
+        rows = [n for n in model.graph.node if n.op_type == "Flatten" and attributes(n).get("axis", 1) == 1]
+        if rows:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.array([1, -1], np.int64), "one_row"))
+        for node in rows:
+            node.CopyFrom(onnx.helper.make_node("Reshape", [node.input[0], "one_row"], node.output, node.name))
+    return model
+
+
+def _check_mobile_usability(file: Path, profile: Profile) -> dict[str, Any]:
+    from onnxruntime.tools.mobile_helpers.usability_checker import analyze_model
+
+    if not profile.phone:
+        return {}
+    usable = bool(analyze_model(file, logger=logging.Logger("usability", logging.ERROR)))
+    if not usable:
+        log.warning("ONNX Runtime's mobile check advises its CPU provider for this model, not NNAPI or Core ML.")
+    return {"mobile_usability": usable}
+
+
+ONNX = Target(
+    "onnx",
+    "cpu",
+    rounding="inputs and outputs",
+    write=write_onnx,
+    libraries=("onnx", "onnxruntime"),
+    adapt=_for_phones,
+    inspect=_check_mobile_usability,
+)

@@ -21,4 +21,4 @@ def write_openvino(model: onnx.ModelProto, precision: Precision, stem: Path) -> 
     return [stem.with_suffix(".xml"), stem.with_suffix(".bin")]
 
 
-OPENVINO = Target("openvino", "cpu", rounds_outputs=False, write=write_openvino, libraries=("openvino",))
+OPENVINO = Target("openvino", "cpu", rounding="inputs", write=write_openvino, libraries=("openvino",))

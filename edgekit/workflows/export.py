@@ -34,7 +34,8 @@ from edgekit.runtime.verification import relative_error, verify_bundle
 from edgekit.settings.profile import Precision, Profile, load_profile
 from edgekit.settings.recipe import AugmentSettings
 from edgekit.targets import TARGETS, Target
-from edgekit.targets.bundling import write_bundle
+from edgekit.targets.apps import APPS
+from edgekit.targets.bundling import Order, write_bundle
 from edgekit.targets.tracing import trace, trace_head
 from edgekit.training.compute import keep_freed_memory
 from edgekit.training.fewshot_metrics import as_metric
@@ -50,6 +51,7 @@ _PRECISIONS: dict[str, Precision | None] = {"auto": None, "fp32": "fp32", "fp16"
 class ExportResult:
     bundle: Path
     target: str
+    app: Path | None  # the library to drop into an app
     profile: str
     precision: str
     val_top1: float  # percent, from the written file
@@ -63,7 +65,8 @@ class ExportResult:
 def export(
     run: str | Path | None = None,
     *,
-    target: str,
+    target: str | None = None,
+    app: str | None = None,
     out: str | Path | None = None,
     profile: str | Path | None = None,
     precision: str = "auto",
@@ -79,21 +82,19 @@ def export(
     """Converts a run's student for `target`, and ships the best precision that loses at most `max_drop` points.
 
     `run` defaults to the newest under ./runs. `calibration` is a folder of unlabelled photos from the field.
+    `app`, which is "android", "ios" or "web", adds a library for that platform, and implies the target.
     About `unknown_rate` percent of genuine photos will be flagged as unknown.
     With `device`, such as "ssh://user@host", timings there choose the precision, and the bundle is verified there.
     `run` may also be a fine-tuned timm checkpoint. That needs `data`, its class folders, and, unless a
     config.json beside it records them, its `architecture` and input `size`.
     """
     started = monotonic()
-    chosen_target, forced = look_up("target", target, TARGETS), look_up("precision", precision, _PRECISIONS)
+    order, forced = _order(target, app, unknown_rate), look_up("precision", precision, _PRECISIONS)
+    chosen_target = order.target
     chosen_profile = load_profile(profile or chosen_target.default_profile)
     chosen_target.check_profile(chosen_profile)
     if not 0 <= max_drop <= 100:
         raise EdgekitError(f"--max-drop is in points of accuracy, from 0 to 100, and cannot be {max_drop}.")
-    if not 0 <= unknown_rate <= 50:
-        raise EdgekitError(
-            f"--unknown-rate is in percent of genuine photos, from 0 to 50, and cannot be {unknown_rate}."
-        )
     source = Path(run) if run is not None else newest_run()
     if data is not None and not source.exists():
         raise EdgekitError(f"There is no checkpoint {source}. Check the path.")
@@ -101,7 +102,7 @@ def export(
         raise EdgekitError(f"{source} is a file. Name a run's folder or, for a timm checkpoint, add --data FOLDER.")
     if source.is_dir() and (data or architecture or size):
         raise EdgekitError(f"--data, --architecture and --size go with a checkpoint file, and {source} is a folder.")
-    name = f"{source.stem if source.is_file() else source.resolve().name}-{chosen_target.name}"
+    name = f"{source.stem if source.is_file() else source.resolve().name}-{(order.app or chosen_target).name}"
     folder = Path(out) if out is not None else BUNDLES_FOLDER / name if force else unused_name(BUNDLES_FOLDER / name)
     keep_freed_memory()
     connection = reach(device, [chosen_target.name]) if device is not None else nullcontext()
@@ -110,17 +111,18 @@ def export(
         if data is not None:
             import_checkpoint(source, Path(data), architecture, size, Path(scratch))
         opened = Run(source if data is None else scratch)
-        head_files = _write_head(opened, chosen_target, chosen_profile, Path(scratch))
+        head_files = _write_head(opened, order, chosen_profile, Path(scratch))
         trial = _prepare_trial(opened, chosen_target, chosen_profile, calibration, max_drop, head_files, Path(scratch))
         trial.device_timer = partial(_time_on, board, opened.preprocessing.size) if board else None
         verdict = trial.decide(forced)
         with staged(folder, MANIFEST) as staging:
-            write_bundle(staging, opened, chosen_target, trial, verdict, head_files, unknown_rate)
+            write_bundle(staging, opened, order, trial, verdict, head_files)
             verified_with = _verified(Bundle(staging), board)
     chosen = verdict.chosen
     return ExportResult(
         bundle=folder,
         target=chosen_target.name,
+        app=order.app and folder / order.app.name,
         profile=chosen_profile.name,
         precision=chosen.precision,
         val_top1=chosen.accuracy.val_top1,
@@ -130,6 +132,19 @@ def export(
         verified_with=verified_with,
         seconds=round(monotonic() - started, 1),
     )
+
+
+def _order(target: str | None, app: str | None, unknown_rate: float) -> Order:
+    chosen_app = None if app is None else look_up("app", app, APPS)
+    if (target := target or (chosen_app and chosen_app.target)) is None:
+        raise EdgekitError(f"Say what will run the model: --target {'|'.join(TARGETS)}, or --app {'|'.join(APPS)}.")
+    chosen_target = look_up("target", target, TARGETS)
+    if chosen_app and chosen_app.target != chosen_target.name:
+        raise EdgekitError(f"--app {chosen_app.name} goes with --target {chosen_app.target}. Leave --target out.")
+    if not 0 <= unknown_rate <= 50:
+        raise EdgekitError(f"--unknown-rate is in percent of genuine photos, from 0 to 50, not {unknown_rate}.")
+    chosen_target.check_installed()
+    return Order(chosen_target, chosen_app, unknown_rate)
 
 
 def _time_on(board: Device, size: int, models: list[Written]) -> list[tuple[float, str]]:
@@ -149,11 +164,17 @@ def _verified(bundle: Bundle, board: Device | None) -> str | None:
     return None if result.stands_in_for == TENSORRT else engine_of(result)
 
 
-def _write_head(run: Run, target: Target, profile: Profile, scratch: Path) -> list[Path]:
+def _write_head(run: Run, order: Order, profile: Profile, scratch: Path) -> list[Path]:
     """The second, float graph of a few-shot model whose scores are no plain distance."""
     head = None if run.graph_suffices else run.few_shot_model().head
     if head is None or head.metric != "head":
         return []
+    target = order.target
+    if order.app or not target.runs_heads:
+        raise EdgekitError(
+            "RSaD's and FFSNet's heads run only in onnx, openvino and trt bundles, without --app. "
+            "For phones and browsers, train with --recipe fewshot or protonet."
+        )
     files = target.write(trace_head(head, target.opset_for(profile)), "fp32", scratch / "head")
     # Other numbers of rows than tracing saw.
     rows = np.random.default_rng(0).random((9, math.prod(head.map_shape)), np.float32)
@@ -173,9 +194,10 @@ def _prepare_trial(
     scratch: Path,
 ) -> Trial:
     def write(model: onnx.ModelProto, precision: Precision) -> Written:
-        files = target.write(model, precision, Path(mkdtemp(dir=scratch), "model"))
+        folder = Path(mkdtemp(dir=scratch))
+        files = target.write(target.adapt(model, profile), precision, folder / "model")
         weight_bits = profile.weight_bits if precision == "int8" else None
-        return Written(files, ModelFile(target.name, files[0], precision, weight_bits))
+        return Written(folder, files, ModelFile(target.name, files[0], precision, weight_bits))
 
     augment = AugmentSettings(min_crop=0.7, flip=run.flip, colour=0.1)
     model, sample, scorer = run.deployed(), run.sample(), None
@@ -194,7 +216,7 @@ def _prepare_trial(
         )
 
     graph = Graph(trace(model, run.classes, target.opset_for(profile)))
-    trial = Trial(graph, profile, target.rounds_outputs, write, evidence, material, max_drop)
+    trial = Trial(graph, profile, target.rounding, write, evidence, material, max_drop)
     # Three photos, where tracing saw two: a frozen batch size shows here.
     some = evidence.views[:3]
     actual = trial.float_file.open_runner().run(some)

@@ -3,6 +3,8 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import product
+from os.path import getsize
 
 import numpy as np
 import onnx
@@ -11,11 +13,10 @@ from onnx.numpy_helper import to_array
 
 import edgekit
 from edgekit.runtime.runners.tensor_rt import find_tensorrt
+from edgekit.targets import TARGETS
 
 
-@pytest.fixture(
-    scope="module", params=[(t, p) for t in ("onnx", "openvino", "trt") for p in ("fp32", "fp16", "int8")], ids="-".join
-)
+@pytest.fixture(scope="module", params=list(product(TARGETS, ("fp32", "fp16", "int8"))), ids="-".join)
 def exported(request, run, tmp_path_factory):
     target, precision = request.param
     return edgekit.export(run, target=target, precision=precision, out=tmp_path_factory.mktemp("exported"))
@@ -31,7 +32,9 @@ def test_the_bundle_answers_as_the_run_does(exported, run, photos):
 
 def test_the_file_really_has_its_precision(exported):
     # Without OpenVINO's XML, which is large beside so small a model.
-    weights = next(path for path in exported.bundle.glob("model.*") if path.suffix != ".xml")
+    weights = max(
+        (p for p in exported.bundle.rglob("*") if p.match("model.[bot]*") or p.name == "weight.bin"), key=getsize
+    )
     share = weights.stat().st_size / 1e6 / exported.candidates[0].size_mb
     int8_share = 1 if exported.target == "trt" else 0.3  # TensorRT rounds the weights as it builds
     assert share == pytest.approx({"fp32": 1, "fp16": 0.5, "int8": int8_share}[exported.precision], abs=0.08)
@@ -91,6 +94,10 @@ def test_field_photos_calibrate(run, photos, tmp_path):
         ({"target": "onxx"}, "Did you mean 'onnx'"),
         ({"target": "onnx", "precision": "int4"}, "no precision"),
         ({"target": "trt", "profile": "cpu"}, "not for TensorRT"),
+        ({"target": "litert", "profile": "cpu"}, "not for LiteRT"),
+        ({"target": "coreml", "profile": "arm"}, "not for Core ML"),
+        ({"target": "onnx", "app": "android"}, "goes with --target litert"),
+        ({}, "Say what will run"),
         ({"target": "onnx", "max_drop": -1}, "--max-drop"),
         ({"target": "onnx", "calibration": "absent"}, "no folder absent"),
     ],

@@ -7,6 +7,8 @@ from typing import Callable
 from ..errors import EdgekitError, look_up, missing_library
 from ..hardware import hardware_kind
 from .base import GraphRunner, ModelFile, Runner, Session
+from .core_ml import CoreMLSession
+from .lite_rt import LiteRTSession
 from .onnx_runtime import OnnxRuntimeSession
 from .open_vino import OpenVinoSession
 from .tensor_rt import tensorrt_or_stand_in
@@ -17,13 +19,15 @@ SESSIONS: dict[str, Callable[[ModelFile, int, bool], Session]] = {
     "onnx": OnnxRuntimeSession,
     "openvino": OpenVinoSession,
     "trt": tensorrt_or_stand_in,
+    "litert": LiteRTSession,
+    "coreml": CoreMLSession,
 }
 
 
 def open_session(file: ModelFile, threads: int = 0, plain: bool = False) -> Session:
     load = look_up("target", file.target, SESSIONS)
     # Slow and right, where the integer kernels would be fast and silently wrong.
-    saturates = file.weight_bits == 8 and file.target != "trt" and hardware_kind() == "x86"
+    saturates = file.may_saturate and hardware_kind() == "x86"
     try:
         session = load(file, threads, plain or saturates)
     except ImportError as error:

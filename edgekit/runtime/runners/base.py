@@ -23,12 +23,18 @@ class ModelFile:
     precision: str = "fp32"
     weight_bits: int | None = None  # of an INT8 model
 
+    @property
+    def may_saturate(self) -> bool:
+        """On x86 without VNNI. The other engines widen before they add."""
+        return self.weight_bits == 8 and self.target in ("onnx", "openvino")
+
 
 class Session(ABC):
     """One graph, loaded into an engine."""
 
     engine: str  # name and version of what really executes it
     stands_in_for: str | None = None  # the target's own engine, when this is not it
+    takes_batches = True  # a phone's model takes one photo
 
     @abstractmethod
     def __init__(self, file: ModelFile, threads: int, plain: bool) -> None:
@@ -67,8 +73,7 @@ class Runner(ABC):
 
     def run_all(self, pixels: Pixels) -> Outputs:
         """Runs any number of photos, a batch at a time."""
-        batches = [self.run(pixels[i : i + BATCH_SIZE]) for i in range(0, len(pixels), BATCH_SIZE)]
-        return Outputs(*(np.concatenate(parts) for parts in zip(*batches)))
+        return _joined([self.run(pixels[i : i + BATCH_SIZE]) for i in range(0, len(pixels), BATCH_SIZE)])
 
 
 class GraphRunner(Runner):
@@ -77,7 +82,13 @@ class GraphRunner(Runner):
         self.engine, self.stands_in_for = session.engine, session.stands_in_for
 
     def execute(self, pixels: Pixels) -> Outputs:
-        return Outputs.named(self._session.run({INPUT: pixels}))
+        if self._session.takes_batches or len(pixels) == 1:
+            return Outputs.named(self._session.run({INPUT: pixels}))
+        return _joined([self.execute(photo[None]) for photo in pixels])
 
     def without_transfers(self, pixels: Pixels) -> Callable[[], None] | None:
         return self._session.without_transfers({INPUT: pixels})
+
+
+def _joined(batches: list[Outputs]) -> Outputs:
+    return Outputs(*(np.concatenate(parts) for parts in zip(*batches)))

@@ -1,0 +1,73 @@
+package edgekit
+
+import kotlin.math.exp
+import kotlin.math.ln
+import kotlin.math.max
+import kotlin.math.sqrt
+
+data class Label(val name: String, val confidence: Float)
+
+/** All classes, the best first. With [unknown], the photo probably shows none of them. */
+data class Prediction(val labels: List<Label>, val unknown: Boolean) {
+    val best get() = labels.first()
+}
+
+/** What the model file returns. A few-shot model has no [probabilities]. */
+internal class Outputs(val probabilities: FloatArray, val embedding: FloatArray)
+
+/** [rows] holds a prototype for each class and then, for a classifier, the centre and the damped directions. */
+internal class Ranking(
+    private val classes: List<String>,
+    private val rows: List<FloatArray>,
+    private val cosine: Boolean,
+    private val trained: Int,
+    private val scale: Float,
+    private val rivalWeight: Float,
+    private val offsets: FloatArray,
+    private val familiarityWeights: FloatArray,
+    private val thresholds: FloatArray,
+) {
+    private val centre = rows.getOrNull(classes.size)
+
+    fun rank(outputs: Outputs): Prediction {
+        val point = projected(outputs.embedding)
+        fun score(index: Int) = if (cosine) point dot rows[index] else -(point - rows[index]).let { it dot it }
+
+        val graph = outputs.probabilities
+        val rival = if (trained > 0) rivalWeight * score(graph.indices.maxBy { graph[it] }) else 0f
+        val logits = classes.indices.map {
+            if (it < trained) ln(max(graph[it], 1e-30f)) else scale * score(it) + offsets[it] - rival
+        }
+        val best = logits.indices.maxBy { logits[it] }
+        val powers = logits.map { exp(it - logits[best]) }
+        val total = powers.sum()
+        val blandness = centre?.let { unit(outputs.embedding) dot unit(it) } ?: 0f
+        val familiarity =
+            if (best < trained) familiarityWeights dot floatArrayOf(1 / total, score(best), blandness) else score(best)
+        val labels = classes.mapIndexed { index, name -> Label(name, powers[index] / total) }
+        return Prediction(labels.sortedByDescending { it.confidence }, !(familiarity >= thresholds[best]))
+    }
+
+    private fun projected(embedding: FloatArray): FloatArray {
+        if (!cosine) return embedding
+        val centred = unit(embedding) - (centre ?: return unit(embedding))
+        val damped = centred.copyOf()
+        for (direction in rows.drop(classes.size + 1)) {
+            val along = centred dot direction
+            for (i in damped.indices) damped[i] -= along * direction[i]
+        }
+        return unit(damped)
+    }
+}
+
+internal infix fun FloatArray.dot(other: FloatArray): Float {
+    var sum = 0f
+    for (i in indices) sum += this[i] * other[i]
+    return sum
+}
+
+internal operator fun FloatArray.minus(other: FloatArray) = FloatArray(size) { this[it] - other[it] }
+
+internal fun length(vector: FloatArray) = max(sqrt(vector dot vector), 1e-12f)
+
+private fun unit(vector: FloatArray) = length(vector).let { length -> FloatArray(vector.size) { vector[it] / length } }

@@ -1,0 +1,87 @@
+import Accelerate
+import Foundation
+
+public struct RankedLabel: Sendable {
+    public let name: String
+    public let confidence: Float
+}
+
+public struct Prediction: Sendable {
+    /// All classes, the best first.
+    public let labels: [RankedLabel]
+    /// Whether the photo probably shows none of them.
+    public let unknown: Bool
+    public var best: RankedLabel { labels[0] }
+}
+
+/// What the model file returns. A few-shot model has no probabilities.
+struct Outputs {
+    let probabilities: [Float]
+    let embedding: [Float]
+}
+
+struct Scoring: Decodable {
+    let cosine: Bool
+    let width: Int
+    let trained: Int
+    let scale: Float
+    let rivalWeight: Float
+    let offsets: [Float]
+    let familiarityWeights: [Float]
+    let thresholds: [Float]
+}
+
+struct Ranking {
+    private let classes: [String]
+    private let scoring: Scoring
+    /// A prototype for each class and then, for a classifier, the centre and the damped directions.
+    private let rows: [[Float]]
+    private var centre: [Float]? { rows.count > classes.count ? rows[classes.count] : nil }
+
+    init(_ manifest: Manifest, support: Data) {
+        let values: [Float] = support.withUnsafeBytes { Array($0.bindMemory(to: Float.self)) }
+        let width = manifest.scoring.width
+        classes = manifest.classes
+        scoring = manifest.scoring
+        rows = stride(from: 0, to: values.count, by: width).map { Array(values[$0..<($0 + width)]) }
+    }
+
+    func rank(_ outputs: Outputs) -> Prediction {
+        let point = projected(outputs.embedding)
+        func score(_ index: Int) -> Float {
+            scoring.cosine ? vDSP.dot(point, rows[index]) : -vDSP.distanceSquared(point, rows[index])
+        }
+        let graph = outputs.probabilities
+        let rival: Float = scoring.trained > 0 ? scoring.rivalWeight * score(largest(graph)) : 0
+        let logits = classes.indices.map { index -> Float in
+            if index < scoring.trained { return log(max(graph[index], 1e-30)) }
+            return scoring.scale * score(index) + scoring.offsets[index] - rival
+        }
+        let best = largest(logits)
+        let powers = logits.map { exp($0 - logits[best]) }
+        let total = vDSP.sum(powers)
+        let blandness: Float = centre.map { vDSP.dot(unit(outputs.embedding), unit($0)) } ?? 0
+        let terms: [Float] = [1 / total, score(best), blandness]
+        let familiarity = best < scoring.trained ? vDSP.dot(scoring.familiarityWeights, terms) : score(best)
+        let labels = zip(classes, powers).map { RankedLabel(name: $0, confidence: $1 / total) }
+        let known = familiarity >= scoring.thresholds[best]
+        return Prediction(labels: labels.sorted { $0.confidence > $1.confidence }, unknown: !known)
+    }
+
+    private func projected(_ embedding: [Float]) -> [Float] {
+        guard scoring.cosine else { return embedding }
+        guard let centre else { return unit(embedding) }
+        let centred = vDSP.subtract(unit(embedding), centre)
+        var damped = centred
+        for direction in rows.dropFirst(classes.count + 1) {
+            damped = vDSP.subtract(damped, vDSP.multiply(vDSP.dot(centred, direction), direction))
+        }
+        return unit(damped)
+    }
+}
+
+func length(_ vector: [Float]) -> Float { max(vDSP.sumOfSquares(vector).squareRoot(), 1e-12) }
+
+private func unit(_ vector: [Float]) -> [Float] { vDSP.divide(vector, length(vector)) }
+
+private func largest(_ values: [Float]) -> Int { values.indices.max { values[$0] < values[$1] } ?? 0 }

@@ -1,0 +1,52 @@
+// From the model's outputs to ranked labels, enrolled classes included.
+
+export const minus = (a, b) => a.map((value, i) => value - b[i]);
+export const length = (vector) => Math.max(Math.sqrt(dot(vector, vector)), 1e-12);
+const largest = (values) => values.reduce((best, value, i) => (value > values[best] ? i : best), 0);
+
+function dot(a, b) {
+  let sum = 0;
+  for (let i = 0; i < a.length; i++) sum += a[i] * b[i];
+  return sum;
+}
+
+function unit(vector) {
+  const divisor = length(vector);
+  return vector.map((value) => value / divisor);
+}
+
+/** `support` holds a prototype for each class and then, for a classifier, the centre and the damped directions. */
+export function ranker({ classes, scoring }, support) {
+  const { cosine, width, trained, scale, rivalWeight, offsets, familiarityWeights, thresholds } = scoring;
+  const rows = Array.from({ length: support.length / width }, (_, i) => support.subarray(i * width, (i + 1) * width));
+  const [centre, ...directions] = rows.slice(classes.length);
+
+  function projected(embedding) {
+    if (!cosine) return embedding;
+    if (!centre) return unit(embedding);
+    const centred = minus(unit(embedding), centre);
+    const damped = centred.slice();
+    for (const direction of directions) {
+      const along = dot(centred, direction);
+      for (let i = 0; i < width; i++) damped[i] -= along * direction[i];
+    }
+    return unit(damped);
+  }
+
+  return ({ probabilities, embedding }) => {
+    const point = projected(embedding);
+    const score = (index) => (cosine ? dot(point, rows[index]) : -(length(minus(point, rows[index])) ** 2));
+    const rival = trained ? rivalWeight * score(largest(probabilities)) : 0;
+    const logits = classes.map((_, i) =>
+      i < trained ? Math.log(Math.max(probabilities[i], 1e-30)) : scale * score(i) + offsets[i] - rival,
+    );
+    const best = largest(logits);
+    const powers = logits.map((logit) => Math.exp(logit - logits[best]));
+    const total = powers.reduce((sum, power) => sum + power);
+    const blandness = centre ? dot(unit(embedding), unit(centre)) : 0;
+    const familiarity = best < trained ? dot(familiarityWeights, [1 / total, score(best), blandness]) : score(best);
+    const labels = classes.map((name, i) => ({ name, confidence: powers[i] / total }));
+    labels.sort((a, b) => b.confidence - a.confidence);
+    return { labels, best: labels[0], unknown: !(familiarity >= thresholds[best]) };
+  };
+}

@@ -1,0 +1,27 @@
+package android.graphics
+
+class Rect(val left: Int, val top: Int, val right: Int, val bottom: Int) {
+    external fun width(): Int
+    external fun height(): Int
+}
+
+abstract class Bitmap {
+    enum class Config { ARGB_8888, HARDWARE }
+
+    abstract val width: Int
+    abstract val height: Int
+    abstract val config: Config?
+    abstract fun copy(config: Config, isMutable: Boolean): Bitmap
+    abstract fun getPixels(pixels: IntArray, offset: Int, stride: Int, x: Int, y: Int, width: Int, height: Int)
+}
+
+object BitmapFactory {
+    class Options {
+        var inJustDecodeBounds = false
+        var inSampleSize = 1
+        var outWidth = 0
+        var outHeight = 0
+    }
+
+    external fun decodeByteArray(data: ByteArray, offset: Int, length: Int, options: Options): Bitmap?
+}
