@@ -3,9 +3,10 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import deployment, gpu, papers
+from benchmarks import deployment, field, gpu, papers
 from benchmarks.main_job import main_job_table
 from benchmarks.quantization import STUDENTS, quantization_table
+from benchmarks.scale import CASES, scale_table
 from edgekit.settings.loading import parse_assignments
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -71,6 +72,24 @@ def enrolment(data: Folder, other: Folder, work: Work = Path("runs/benchmarks"))
     print(deployment.enrolment_table(data, other, work))
 
 
+@app.command()
+def scale(photos: Folder, work: Work = Path("runs/benchmarks")) -> None:
+    """Time and memory of check, one epoch and predict, up to 100,000 photos and 1,000 classes. Needs Linux."""
+    print(scale_table(photos, work, CASES))
+
+
+@app.command()
+def resize(bundle: Path, data: Folder) -> None:
+    """A bundle's accuracy with Pillow's resize, and with a phone's that does not antialias."""
+    print(field.resize_table(bundle, data))
+
+
+@app.command()
+def unknown(bundle: Path, data: Folder, foreign: list[Path]) -> None:
+    """How much of test/, and of folders of foreign photos, a bundle flags."""
+    print(field.unknown_table(bundle, data, foreign))
+
+
 @app.command("gpu")
 def on_gpu(
     data: Folder, work: Work = Path("runs/benchmarks"), peer_epochs: Epochs = None, epochs: Epochs = None
@@ -79,4 +98,5 @@ def on_gpu(
     print(gpu.gpu_table(data, work, peer_epochs or [6, 20], epochs or [0, 8]))
 
 
-app()
+if __name__ == "__main__":
+    app()

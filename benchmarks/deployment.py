@@ -69,14 +69,14 @@ def enrolment_table(data: Path, other: Path, work: Path) -> str:
 
 
 def _classes(data: Path) -> list[str]:
-    return sorted(path.name for path in find_splits(data)["train"].iterdir() if path.is_dir())
+    return sorted(path.name for path in find_splits(data)["train"].path.iterdir() if path.is_dir())
 
 
 def _link(data: Path, split: str, out: Path, classes: Sequence[str]) -> None:
     out.mkdir(parents=True, exist_ok=True)
     for name in classes:
         if not (out / name).exists():
-            (out / name).symlink_to((find_splits(data)[split] / name).resolve())
+            (out / name).symlink_to((find_splits(data)[split].path / name).resolve())
 
 
 def _int8(run: Path) -> Path:
@@ -85,7 +85,7 @@ def _int8(run: Path) -> Path:
 
 
 def _embed(bundle: Bundle, data: Path, split: str, classes: Sequence[str]) -> tuple[Outputs, Indices]:
-    folder = find_splits(data)[split]
+    folder = find_splits(data)[split].path
     paths = [list(walk_photos(folder / name)) for name in classes]
     answers: list[Any] = Predictor(bundle).predict(path for own in paths for path in own)
     outputs = Outputs(np.stack([a.probabilities for a in answers]), np.stack([a.embedding for a in answers]))

@@ -16,7 +16,7 @@ from edgekit.quantize.graph import Graph
 from edgekit.quantize.verdict import TooInaccurate
 from edgekit.runtime.arrays import Indices, Pixels
 from edgekit.runtime.bundle import Bundle
-from edgekit.runtime.folders import find_splits, read_classes
+from edgekit.runtime.folders import find_splits
 from edgekit.runtime.photos import prepared
 from edgekit.runtime.runners import ModelFile, Runner, open_runner
 from edgekit.runtime.timing import race
@@ -80,7 +80,7 @@ class _Student:
 
     @cached_property
     def _test_photos(self) -> tuple[Pixels, Indices]:
-        photos = read_classes(find_splits(self.data)["test"])
+        photos = find_splits(self.data)["test"].photos()
         pixels = decode_cached([photo.path for photo in photos], self.run.preprocessing).pixels
         return pixels, label_indices(photos, self.run.classes)
 

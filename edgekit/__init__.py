@@ -9,6 +9,8 @@ from edgekit.runtime.version import __version__
 if TYPE_CHECKING:
     from edgekit.runtime.predictor import Prediction, Predictor
     from edgekit.workflows.bench import bench
+    from edgekit.workflows.cache import cache
+    from edgekit.workflows.check import check
     from edgekit.workflows.demo import demo
     from edgekit.workflows.distill import distill
     from edgekit.workflows.doctor import doctor
@@ -26,6 +28,8 @@ __all__ = [
     "Predictor",
     "__version__",
     "bench",
+    "cache",
+    "check",
     "demo",
     "distill",
     "doctor",

@@ -5,6 +5,8 @@ seed: 0
 
 data:
   path: null            # the folder to use when DATA is left out; null means ./data
+  unlabeled: null       # a folder of more photos, which the teacher labels
+  find_copies: true     # keep copies and burst shots from joining training with validation or test
   val_fraction: 0.1     # set aside from each class when there is no val/ folder
   fit: crop             # crop: the largest centre square. pad: the whole photo on grey
   margin: 0.05          # cut from each edge before that crop; use 0 where the edges matter

@@ -1,10 +1,16 @@
 """Small photo folders and models. No test downloads anything."""
 
+import os
 import subprocess
 import sys
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
+
+import edgekit
+from edgekit.data.dataset import load_training_data
+from edgekit.runtime.photos import Preprocessing
+from edgekit.settings.recipe import load_recipe
 
 COLOURS = {"blue": (40, 60, 220), "green": (40, 190, 60), "red": (220, 40, 40)}
 TINY = {
@@ -19,6 +25,7 @@ TINY = {
     "train.batch_size": 8,
     "train.device": "cpu",
 }
+QUICK = TINY | {"train.epochs": 3}
 
 # Twelve classes, for the few-shot methods.
 HUES = {f"hue{degrees:03}": ImageColor.getrgb(f"hsv({degrees},85%,90%)") for degrees in range(0, 360, 30)}
@@ -49,6 +56,16 @@ def write_photos(folder, count, seed=0, colours=COLOURS):
             ImageDraw.Draw(image).ellipse((x - 28, y - 28, x + 28, y + 28), colour)
             image.save(folder / name / f"{index}.jpg")
     return folder
+
+
+def load(root, **changes):
+    settings = load_recipe(overrides={"data": {"val_fraction": 0.2, **changes}}).data
+    return load_training_data(root, Preprocessing(32, margin=0.05), 40, settings, seed=0)
+
+
+def distill_with_cache(photos, folder):
+    os.environ["EDGEKIT_CACHE"] = str(folder / "cache")
+    edgekit.distill(photos, out=folder / "run", overrides=QUICK)
 
 
 def command(*arguments, cwd=None):

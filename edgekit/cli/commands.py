@@ -62,8 +62,16 @@ def demo(
 
 
 @app.command()
+def check(data: Annotated[Path, Argument(metavar="DATA", help="Class folders, or a CSV.")], json: Json = False) -> None:
+    """Show what the data holds, and what is wrong with it."""
+    result = edgekit.check(data)
+    text.show(result, printing.check, json)
+    printing.name_next("distill", data, *(["--recipe", "fewshot"] if "base" in result.counts else []))
+
+
+@app.command()
 def distill(
-    data: Annotated[Path | None, Argument(help="Class folders. [default: the recipe's, then ./data]")] = None,
+    data: Annotated[Path | None, Argument(help="Class folders, or a CSV. [default: the recipe's, then ./data]")] = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="[default: under ./runs]")] = None,
     recipe: Annotated[str, Option(metavar="NAME|FILE", help="See `edgekit recipes`.")] = "default",
     teacher: Annotated[str | None, Option(metavar="MODEL", help="A timm name, a weights file, a run, or none.")] = None,
@@ -72,11 +80,13 @@ def distill(
     epochs: Annotated[int | None, Option(metavar="N", help="The student's epochs.")] = None,
     minutes: Annotated[float | None, Option(metavar="M", help="A time budget for the whole command.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="For the split and for training.")] = None,
+    unlabeled: Annotated[Path | None, Option(metavar="FOLDER", help="More photos, for the teacher to label.")] = None,
     assignments: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe key.")] = None,
     force: Force = False,
     json: Json = False,
 ) -> None:
     """Train a teacher on your photos, and distill a small student."""
+    from edgekit import team
     from edgekit.settings.loading import parse_assignments
 
     overrides = parse_assignments(assignments or [])
@@ -90,12 +100,14 @@ def distill(
         epochs=epochs,
         minutes=minutes,
         seed=seed,
+        unlabeled=unlabeled,
         overrides=overrides,
         force=force,
         started=_STARTED,
     )
-    text.show(result, printing.distill, json)
-    printing.name_next("export", result.run, "--target", "onnx")
+    if not team.is_follower():
+        text.show(result, printing.distill, json)
+        printing.name_next("export", result.run, "--target", "onnx")
 
 
 @app.command()
@@ -238,6 +250,13 @@ def recipes(json: Json = False) -> None:
     """List the recipes and calibration profiles."""
     text.show(edgekit.recipes(), printing.recipes, json)
     printing.name_next("distill", "YOUR_PHOTOS", "--recipe", "default")
+
+
+@app.command()
+def cache(clear: Annotated[bool, Option("--clear", help="Delete what it holds.")] = False, json: Json = False) -> None:
+    """Show or clear the cache of decoded photos and teachers' outputs."""
+    text.show(edgekit.cache(clear), printing.cache, json)
+    printing.name_next("distill", "YOUR_PHOTOS")
 
 
 @app.command()

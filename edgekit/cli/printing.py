@@ -11,6 +11,8 @@ from edgekit.runtime.text import bench, engine_of, table, verification
 
 if TYPE_CHECKING:
     from edgekit.quantize.verdict import Candidate
+    from edgekit.workflows.cache import CacheResult
+    from edgekit.workflows.check import CheckResult
     from edgekit.workflows.demo import DemoResult
     from edgekit.workflows.distill import DistillResult
     from edgekit.workflows.doctor import DoctorResult
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from edgekit.workflows.export import ExportResult
     from edgekit.workflows.recipes import Listing
 
+_LISTED = 10
 _NO_ENGINE = " TensorRT is not usable here, so no engine was built."
 
 
@@ -29,6 +32,32 @@ def note(text: str) -> None:
 
 def name_next(*arguments: object) -> None:
     note(f"Next: edgekit {shlex.join(map(str, arguments))}")
+
+
+def check(result: CheckResult) -> str:
+    rows = [["Split", "Classes", "Photos", "In a class"]]
+    for split, counts in result.counts.items():
+        rows.append(
+            [split, str(len(counts)), str(sum(counts.values())), f"{min(counts.values())} to {max(counts.values())}"]
+        )
+    findings = {
+        "Unreadable, and skipped": [f"{path}: {cause}" for path, cause in result.unreadable.items()],
+        "The same picture with different labels; keep one": [" = ".join(g[:_LISTED]) for g in result.conflicts],
+        "The same picture in several splits; training leaves it out": [
+            " = ".join(g[:_LISTED]) for g in result.across_splits
+        ],
+    }
+    lines = []
+    for title, items in findings.items():
+        lines += [f"{title} ({len(items)}):", *(f"  {item}" for item in items[:_LISTED])] if items else []
+        lines += ["  --json lists the rest."] if len(items) > _LISTED else []
+    lines += [f"{len(result.duplicates)} pictures are there more than once."] if result.duplicates else []
+    return "\n".join([table(rows), *([*lines, *result.remarks] or ["No problems found."])])
+
+
+def cache(result: CacheResult) -> str:
+    freed = f"Freed {result.freed_mb:.0f} MB. " if result.freed_mb else ""
+    return f"{freed}{result.folder} holds {result.size_mb:.0f} MB, and is capped at {result.cap_mb / 1000:g} GB."
 
 
 def distill(result: DistillResult) -> str:
@@ -92,7 +121,7 @@ def evaluation(result: EvalResult | EpisodesResult) -> str:
         subject = f"{result.count} {result.way}-way {result.shot}-shot episodes of {result.classes} classes"
         caveat = "The model saw these classes in training, so the figure is too high for new ones."
     lines = [f"Top-1 {result.top1:.2f}% ± {result.ci95:.1f} on {subject}, with {engine_of(result)}."]
-    if hasattr(result, "ece"):
+    if hasattr(result, "ece") and hasattr(result, "unknown"):
         lines.append(
             f"{result.unknown:.1f}% were flagged as unknown. The calibration error is {result.ece:.1f} points."
         )

@@ -1,6 +1,5 @@
 """Few-shot data, where whole classes are set aside: base to train on, val to choose by, and novel to test on."""
 
-import csv
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,14 +7,8 @@ import numpy as np
 
 from edgekit.runtime.errors import EdgekitError, first_line
 from edgekit.runtime.files import visible_entries
-from edgekit.runtime.folders import (
-    LabelledPhoto,
-    class_name,
-    few_shot_folders,
-    find_splits,
-    read_classes,
-    training_folder,
-)
+from edgekit.runtime.folders import few_shot_folders, find_splits, read_classes, training_part
+from edgekit.runtime.labels import LabelledPhoto, class_name
 
 Photos = list[LabelledPhoto]
 ClassSplits = dict[str, Photos]  # base, val and novel
@@ -28,19 +21,14 @@ _USUAL_WAY = 5
 
 def fixed_splits(root: Path, protocol: str = "rsad") -> ClassSplits | None:
     """The splits that the folder itself lays down, if it does. The novel classes never depend on `protocol`."""
-    if not root.is_dir():
-        return None
-    entries = {entry.name.lower(): Path(entry.path) for entry in visible_entries(root)}
+    entries = {entry.name.lower(): Path(entry.path) for entry in visible_entries(root)} if root.is_dir() else {}
     if "cub_200_2011" in entries:
         return fixed_splits(entries["cub_200_2011"], protocol)
-    if {"images", "train.csv", "val.csv", "test.csv"} <= entries.keys():
-        names = {"base": "train.csv", "val": "val.csv", "novel": "test.csv"}
-        return {split: _mini_imagenet(entries[name], entries["images"]) for split, name in names.items()}
     if official := _official_photos(entries):
         return _by_index(official, _VAL_CLASSES[protocol], root)
-    if folders := few_shot_folders(root):
+    if entries and (folders := few_shot_folders(root)):
         return {split: read_classes(folders[split]) if split in folders else [] for split in ("base", "val", "novel")}
-    found = {split: read_classes(folder) for split, folder in find_splits(root).items()}
+    found = {split: part.photos() for split, part in find_splits(root).items()}
     others = found.get("val", []) + found.get("test", [])
     if "train" in found and others and not _names(found["train"]) & _names(others):
         return {"base": found["train"], "val": found.get("val", []), "novel": found.get("test", [])}
@@ -51,7 +39,7 @@ def training_splits(root: Path, protocol: str, seed: int) -> tuple[Photos, Photo
     """The base and the validation photos. The novel ones are never returned, so training cannot reach them."""
     splits = fixed_splits(root, protocol)
     if splits is None:
-        photos = read_classes(training_folder(root, find_splits(root)))
+        photos = training_part(root, find_splits(root)).photos()
         splits = {
             "val": [],
             **dict(zip(("base", "novel"), _set_aside(photos, _NOVEL_SHARE, seed, 4, root), strict=True)),
@@ -127,11 +115,3 @@ def _cars(annotations: Path, names: Path, folder: Path) -> Photos:
     except Exception as error:  # SciPy raises its own kinds
         raise EdgekitError(f"{annotations} is not Stanford Cars' labelled list ({first_line(error)}).") from error
     return [LabelledPhoto(str(file), label) for file, label in zip(files, labels, strict=True)]
-
-
-def _mini_imagenet(table: Path, images: Path) -> Photos:
-    with table.open(newline="", encoding="utf-8-sig", errors="replace") as file:
-        rows = [[cell.strip() for cell in row] for row in csv.reader(file) if any(cell.strip() for cell in row)]
-    if not rows or [cell.lower() for cell in rows[0]] != ["filename", "label"] or {*map(len, rows)} != {2}:
-        raise EdgekitError(f"{table} must have the two comma-separated columns filename and label, under that header.")
-    return [LabelledPhoto(str(images / name), class_name(label, str(table))) for name, label in rows[1:]]

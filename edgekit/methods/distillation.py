@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from edgekit.data.augment import maps_in_view
+from edgekit.data.dataset import NO_LABEL
 from edgekit.methods import losses
 from edgekit.models.classifier import Classifier, Scores
 from edgekit.models.heads import fit_discriminant, fit_ridge, fit_whitening
@@ -41,6 +43,8 @@ class Distillation(nn.Module):
         weights, temperature = self.weights, self.weights.temperature
         scores: Scores = self.student(images)
         logits = scores.logits.float()
+        if teacher is not None:  # it labels the photos that have no label
+            labels = torch.where(labels == NO_LABEL, teacher.logits.argmax(1), labels)
 
         def label_loss(class_scores: Tensor) -> Tensor:
             everywhere = labels.view(-1, *[1] * (class_scores.ndim - 2)).expand_as(class_scores[:, 0])

@@ -17,7 +17,9 @@ def fit_discriminant(layer: nn.Linear, features: Tensor, labels: Tensor, shrinka
     radius = max(float(covariance.diagonal().mean()), 1e-3 * float(features.var(0).mean()), 1e-12)
     weight = torch.linalg.solve(covariance.lerp(radius * _eye(covariance), shrinkage), (means - centre).T).T
     bias = -(weight * (means + centre)).sum(1) / 2
-    scale = spread / (features @ weight.T + bias).std(1).mean().clamp_min(1e-12)
+    scale = spread / (features[:: 1 + len(features) * len(bias) // 10**7] @ weight.T + bias).std(1).mean().clamp_min(
+        1e-12
+    )
     _assign(layer, weight * scale, bias * scale)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from edgekit.data.augment import as_images, as_pixels, random_views
+from edgekit.data.dataset import NO_LABEL
 from edgekit.data.splits import by_class
 from edgekit.runtime.arrays import Floats, Indices, Pixels
 from edgekit.runtime.photos import Preprocessing, prepared
@@ -20,7 +21,6 @@ from edgekit.training.runs import Sample
 _VIEWS_WANTED, _MOST_VIEWS_EACH = 2000, 8
 _FEWEST_PHOTOS = 100
 _MOST_WAYS = 10
-_NO_LABEL = -1
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Evidence:
 
     views: Pixels
     photo: Indices  # which photo each view shows
-    labels: Indices  # of each view; `_NO_LABEL` for training photos, whose labels prove nothing
+    labels: Indices  # of each view; `NO_LABEL` for training photos, whose labels prove nothing
     val_count: int
     scorer: Scorer | None = None  # a few-shot model's: the validation classes, from other photos than these
 
@@ -57,7 +57,7 @@ class Evidence:
         # probabilities. That is far steadier than counting the few labelled answers that flip.
         gaps = reference.max(1) - reference[np.arange(len(chosen)), chosen]
         drop, drop_ci95 = _mean_with_interval(gaps, self.photo)
-        known = self.labels != _NO_LABEL
+        known = self.labels != NO_LABEL
         lost = (expected == self.labels).astype(float) - (chosen == self.labels)
         counted, counted_ci95 = _mean_with_interval(lost[known], self.photo[known])
         if counted - counted_ci95 > drop:  # the labels show that the estimate is too kind
@@ -79,7 +79,7 @@ def gather_evidence(sample: Sample, preprocessing: Preprocessing, augment: Augme
     borrowed = min(max(_FEWEST_PHOTOS - val_count, 0), len(sample.train_pixels) // 3)
     left, lent = np.split(sample.train_pixels, [len(sample.train_pixels) - borrowed])
     photos = np.concatenate([sample.val_pixels, prepared(lent, preprocessing)])
-    labels = np.concatenate([sample.val_labels, np.full(borrowed, _NO_LABEL)])
+    labels = np.concatenate([sample.val_labels, np.full(borrowed, NO_LABEL)])
     rounds = min(math.ceil(_VIEWS_WANTED / len(photos)), _MOST_VIEWS_EACH)
     torch.manual_seed(0)
     views = [photos, *(as_pixels(random_views(as_images(photos), size, augment).images) for _ in range(rounds - 1))]

@@ -51,6 +51,8 @@ class Bundle(Model):
             if app and not is_inside(app["data"]):
                 raise ValueError("its app lies outside the bundle")
             self._support: dict[str, Any] | None = manifest.get("support")
+            if self.unknown.familiarity and not self._support:
+                raise KeyError("support")
             self.graph_suffices = not self._support or self._support["trained"] == len(self.classes)
         if self.file(LABELS).read_text("utf-8").splitlines() != self.classes:
             raise EdgekitError(f"{self.path} is damaged: {LABELS} and {MANIFEST} disagree on the classes.")

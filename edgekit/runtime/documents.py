@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import shutil
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
@@ -32,9 +33,15 @@ def reading(path: Path, kind: str, newest_format: int) -> Iterator[dict[str, Any
                 "Upgrade edgekit."
             )
         yield document
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         problem = f"{error} is missing" if isinstance(error, KeyError) else first_line(error)
         raise EdgekitError(f"{path} is damaged ({problem}). Copy the {kind} again.") from error
+
+
+def finite(stored: Any) -> float:
+    if not math.isfinite(stored):
+        raise ValueError(f"{stored} is no usable number")
+    return float(stored)
 
 
 def sha256(path: Path) -> str:
@@ -58,7 +65,7 @@ def copy_files(files: Mapping[str, Path], folder: Path) -> None:
 
 def is_inside(name: str) -> bool:
     """Whether a path stays below the folder that it starts from, by Windows' wider rules."""
-    return not PureWindowsPath(name).anchor and ".." not in PureWindowsPath(name).parts
+    return "\0" not in name and not PureWindowsPath(name).anchor and ".." not in PureWindowsPath(name).parts
 
 
 def checked_file(folder: Path, name: str, hashes: Mapping[str, str]) -> Path:
@@ -66,6 +73,8 @@ def checked_file(folder: Path, name: str, hashes: Mapping[str, str]) -> Path:
     if name not in hashes or not is_inside(name):
         raise EdgekitError(f"{folder} is damaged: it refers to '{name}', which is not one of its files.")
     path = folder / name
+    if folder.resolve() not in path.resolve().parents:
+        raise EdgekitError(f"{path} links to a file outside {folder}. Copy the folder with its links resolved.")
     if not path.is_file() or sha256(path) != hashes[name]:
         raise EdgekitError(f"{path} is missing, or has changed since edgekit wrote it. Copy {folder} again.")
     return path

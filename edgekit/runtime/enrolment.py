@@ -5,14 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from typing import Callable
 
-from .bundle import Bundle
+from .bundle import MANIFEST, Bundle
 from .errors import EdgekitError, PhotoError
-from .folders import find_splits, read_classes, training_folder
+from .folders import find_splits, training_part
 from .notes import log
 from .photos import prepare_many
 from .predictor import Predictor
-from .staging import refuse_occupied
+from .staging import claimed
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,13 @@ class EnrollResult:
     skipped: int  # unreadable files
 
 
-def enroll_folder(bundle: Bundle, data: Path, out: Path, replace: bool, force: bool) -> EnrollResult:
-    refuse_occupied(out, force)
-    photos = read_classes(training_folder(data, find_splits(data)))
+def enroll_folder(open_bundle: Callable[[], Bundle], data: Path, out: Path, replace: bool, force: bool) -> EnrollResult:
+    with claimed(out, MANIFEST, force):  # first, as that mends a bundle whose enrolment in place was interrupted
+        return _enroll(open_bundle(), data, out, replace)
+
+
+def _enroll(bundle: Bundle, data: Path, out: Path, replace: bool) -> EnrollResult:
+    photos = training_part(data, find_splits(data)).photos()
     predictor = Predictor(bundle)
     enrolled: dict[str, int] = {}
     for name, members in groupby(photos, lambda photo: photo.label):
@@ -39,5 +44,5 @@ def enroll_folder(bundle: Bundle, data: Path, out: Path, replace: bool, force: b
         enrolled[name] = enrolled.get(name, 0) + len(readable)
     if len(predictor.classes) < 2:
         raise EdgekitError(f"--replace would leave one class, which every photo would get. Add another to {data}.")
-    predictor.save(out, force)
+    predictor.save_claimed(out)
     return EnrollResult(out, predictor.classes, enrolled, len(photos) - sum(enrolled.values()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import sys
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -54,6 +55,8 @@ def reported() -> Iterator[None]:
         message = missing_library(error)
     except OSError as error:  # a full disk, a missing permission: the user's to fix too
         message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            message = f"{message.rstrip('.')}. Free some space, or run `edgekit cache --clear`, and repeat the command."
     print(f"Error: {message.strip()}", file=sys.stderr)
     sys.exit(2)
 

@@ -1,13 +1,14 @@
-"""Reading class folders, with or without train, val and test folders above them."""
+"""Finding the labelled photos of a data folder: in class folders or in tables, split or not."""
 
 from __future__ import annotations
 
-import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
-from .errors import EdgekitError, suggestion
+from .errors import EdgekitError
 from .files import is_photo, visible_entries, walk_photos
+from .labels import LabelledPhoto, class_name, refuse_too_many
+from .tables import TABLE_SUFFIXES, read_table
 
 _SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -18,9 +19,16 @@ UNSPLIT = "all"
 
 
 @dataclass(frozen=True)
-class LabelledPhoto:
-    path: str
-    label: str
+class Part:
+    """A split of the data: a folder of classes, a table, or some `rows` of a table."""
+
+    path: Path
+    rows: list[LabelledPhoto] | None = None
+
+    def photos(self) -> list[LabelledPhoto]:
+        if self.rows is not None:
+            return self.rows
+        return read_classes(self.path) if self.path.is_dir() else [row.photo for row in read_table(self.path)]
 
 
 def split_named(folder_name: str) -> str | None:
@@ -42,8 +50,10 @@ def few_shot_folders(root: Path) -> dict[str, Path]:
     return {"novel": named["test"], **splits} if "test" in named else splits
 
 
-def find_splits(root: Path) -> dict[str, Path]:
-    """The folders of `train`, `val` and `test`; or `root` as `UNSPLIT`, if it holds class folders itself."""
+def find_splits(root: Path) -> dict[str, Part]:
+    """Those of `train`, `val` and `test` that the data has; or all of it, as `UNSPLIT`."""
+    if root.is_file():
+        return _table_splits(root)
     if not root.is_dir():
         raise EdgekitError(f"There is no folder {root}. Name a folder that holds one subfolder for each class.")
     folders = [Path(entry.path) for entry in visible_entries(root) if entry.is_dir()]
@@ -65,12 +75,43 @@ def find_splits(root: Path) -> dict[str, Path]:
             f"{root} mixes a split ({next(iter(splits.values())).name}) with class folders ({others[0].name}). "
             "Move the class folders into train/."
         )
-    return splits or {UNSPLIT: root}
+    if splits or len(others) > 1:
+        return {split: Part(folder) for split, folder in splits.items()} or {UNSPLIT: Part(root)}
+    tables = _tables_in(root)
+    if not tables and not others and {"train", "test"} <= {split_named(folder.name) for folder in folders}:
+        raise EdgekitError(f"The photos in {root} are split, and have no classes. Add class folders, or a train.csv.")
+    return tables or {UNSPLIT: Part(root)}
+
+
+def _tables_in(root: Path) -> dict[str, Part]:
+    tables = [Path(entry.path) for entry in visible_entries(root) if entry.name.lower().endswith(TABLE_SUFFIXES)]
+    named = {split_named(table.stem) or "": Part(table) for table in tables if split_named(table.stem)}
+    tables = [table for table in tables if table.stem.lower() == "labels"] or tables
+    if len(tables) > 1 and not named:
+        raise EdgekitError(f"{root} holds {tables[0].name} and {tables[1].name}. Name the one with the labels as DATA.")
+    return named or (_table_splits(tables[0]) if tables else {})
+
+
+def _table_splits(table: Path) -> dict[str, Part]:
+    if table.suffix.lower() not in (*TABLE_SUFFIXES, ".txt"):
+        raise EdgekitError(
+            f"{table} is no folder and no CSV file. Name a folder of classes, or save it as 'CSV UTF-8'."
+        )
+    rows = read_table(table)
+    photos: dict[str, list[LabelledPhoto]] = {}
+    is_split = any(row.split for row in rows)
+    for row in rows:
+        split = split_named(row.split or "train") if is_split else UNSPLIT
+        if split is None:
+            raise EdgekitError(f"{table}, line {row.line}: the split '{row.split}' is not train, val or test.")
+        photos.setdefault(split, []).append(row.photo)
+    return {split: Part(table, own) for split, own in photos.items()}
 
 
 def read_classes(folder: Path) -> list[LabelledPhoto]:
     """The photos below each subfolder, labelled with that subfolder's name."""
     entries = visible_entries(folder)
+    refuse_too_many(sum(entry.is_dir() for entry in entries), folder)
     photos = [
         LabelledPhoto(path, class_name(entry.name, entry.path))
         for entry in entries
@@ -83,40 +124,16 @@ def read_classes(folder: Path) -> list[LabelledPhoto]:
     return photos
 
 
-def training_folder(root: Path, splits: dict[str, Path]) -> Path:
-    folder = splits.get("train") or splits.get(UNSPLIT)
-    if folder is None:
+def training_part(root: Path, splits: dict[str, Part]) -> Part:
+    part = splits.get("train") or splits.get(UNSPLIT)
+    if part is None:
         raise EdgekitError(f"{root} has no train/ folder with photos. Add one, with a subfolder for each class.")
-    return folder
+    return part
 
 
-def evaluation_folder(root: Path) -> Path:
+def evaluation_part(root: Path) -> tuple[Part, bool]:
+    """The best photos to measure on, and whether they are held out from training."""
     splits = find_splits(root)
-    return next(splits[name] for name in ("test", "val", "train", UNSPLIT) if name in splits)
-
-
-def match_classes(photos: list[LabelledPhoto], classes: list[str], owner: str) -> list[LabelledPhoto]:
-    """The photos with their labels spelled as in `classes`. Letter case is ignored where that is clear."""
-    folded: dict[str, list[str]] = {}
-    for name in classes:
-        folded.setdefault(name.casefold(), []).append(name)
-    matched = []
-    for photo in photos:
-        names = folded.get(photo.label.casefold(), [])
-        if photo.label not in names and len(names) != 1:
-            raise EdgekitError(
-                f"{photo.path} is in the class '{photo.label}', which {owner} does not have. "
-                f"Rename or remove that folder. {suggestion(photo.label, classes)}"
-            )
-        matched.append(LabelledPhoto(photo.path, photo.label if photo.label in names else names[0]))
-    return matched
-
-
-def class_name(spelled: str, origin: str) -> str:
-    # macOS spells accents as two characters, and other systems as one.
-    name = unicodedata.normalize("NFC", spelled)
-    if not name or any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in name):
-        raise EdgekitError(
-            f"The name of {origin!r} is empty, or has a line break or an unreadable character. Rename it."
-        )
-    return name
+    name = next(name for name in ("test", "val", "train", UNSPLIT) if name in splits)
+    own_name = root.resolve().name if root.is_dir() else root.stem
+    return splits[name], (split_named(own_name) if name == UNSPLIT else name) in ("test", "val")

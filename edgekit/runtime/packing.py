@@ -12,7 +12,7 @@ from .documents import copy_files, hash_files, write_json
 from .photos import Preprocessing
 from .references import write_references
 from .runners import Runner
-from .staging import refuse_occupied, staged
+from .staging import staged
 from .support import Support
 
 _ENROLLED_README = """\
@@ -49,9 +49,8 @@ def complete_bundle(folder: Path, runner: Runner, support: Support, manifest: di
     write_json(folder / MANIFEST, {**manifest, "files": hash_files(folder)})
 
 
-def save_enrolled(source: Bundle, runner: Runner, support: Support, classes: list[str], out: Path, force: bool) -> None:
-    refuse_occupied(out, force)
-    out.mkdir(parents=True, exist_ok=True)
+def save_enrolled(source: Bundle, runner: Runner, support: Support, classes: list[str], out: Path) -> None:
+    """`out` must be claimed."""
     with staged(out, MANIFEST) as folder:
         kept = (*source.model_files, *source.head_files, *source.app_sources)
         copy_files({name: source.file(name) for name in kept}, folder)

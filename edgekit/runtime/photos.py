@@ -7,10 +7,11 @@ import os
 import struct
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from threading import Lock
 from typing import Iterable, Iterator, Union
 
 import numpy as np
@@ -27,6 +28,10 @@ MAX_PIXELS = 300_000_000
 # Pillow refuses at twice this setting, and its default would refuse a 200-megapixel phone photo.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
+_MAX_SIDE = 4096  # of a model's input
+_HUGE_PIXELS = 50_000_000
+_one_huge_photo = Lock()  # so that memory does not grow with the number of cores
+
 _BILINEAR = getattr(Image, "Resampling", Image).BILINEAR  # JetPack 5 has a Pillow without the enum
 _DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error)
 
@@ -40,7 +45,12 @@ class Preprocessing:
     margin: float = 0.0  # the share that "crop" first cuts from each edge
 
     def __post_init__(self) -> None:
-        if self.fit not in FITS or not isinstance(self.size, int) or self.size < 1 or not 0 <= self.margin < 0.5:
+        if (
+            self.fit not in FITS
+            or type(self.size) is not int
+            or not 0 < self.size <= _MAX_SIDE
+            or not 0 <= self.margin < 0.5
+        ):
             raise ValueError(f"unusable preprocessing: {self}")
 
     @property
@@ -60,8 +70,9 @@ def prepare(photo: Photo, preprocessing: Preprocessing, channel_order: str = "rg
         with Image.open(photo) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            image.draft("RGB", (preprocessing.source_side,) * 2)  # a JPEG decodes up to 8 times smaller
-            return _square(_upright_rgb(image), preprocessing)
+            with _one_huge_photo if image.width * image.height > _HUGE_PIXELS else nullcontext():
+                image.draft("RGB", (preprocessing.source_side,) * 2)  # a JPEG decodes up to 8 times smaller
+                return _square(_upright_rgb(_reduced(image, preprocessing)), preprocessing)
     except Image.DecompressionBombError:
         raise PhotoError(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels") from None
     except UnidentifiedImageError:
@@ -121,6 +132,13 @@ def _rgb_array(array: Pixels, channel_order: str) -> Pixels:
     if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or not array.size:
         raise PhotoError(f"an array must be uint8 [height, width, 3], not {array.dtype} {list(array.shape)}")
     return np.ascontiguousarray(array[..., ::-1] if channel_order == "bgr" else array)
+
+
+def _reduced(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
+    """A huge photo shrinks first, as each later step copies it."""
+    if image.width * image.height <= _HUGE_PIXELS or image.mode not in ("L", "RGB", "RGBA", "CMYK"):
+        return image
+    return image.reduce(max(min(image.size) // (4 * preprocessing.source_side), 1))
 
 
 def _upright_rgb(image: Image.Image) -> Image.Image:

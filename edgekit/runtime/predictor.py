@@ -11,15 +11,16 @@ import numpy as np
 from PIL import Image
 
 from .arrays import Floats, Outputs, Pixels
-from .bundle import Bundle
+from .bundle import MANIFEST, Bundle
 from .errors import EdgekitError, PhotoError
 from .files import expand_photos
-from .folders import class_name
+from .labels import class_name
 from .model import Model
 from .notes import log
 from .packing import save_enrolled
 from .photos import Photo, prepare, prepare_many
 from .runners.base import BATCH_SIZE
+from .staging import claimed
 from .support import Scorer, SupportRunner
 from .text import engine_of
 
@@ -122,9 +123,13 @@ class Predictor:
 
     def save(self, out: str | Path, force: bool = False) -> None:
         """Writes a bundle with the enrolled classes."""
+        with claimed(Path(out), MANIFEST, force):
+            self.save_claimed(Path(out))
+
+    def save_claimed(self, out: Path) -> None:
         if not isinstance(self.model, Bundle) or not isinstance(self.runner, SupportRunner):
             raise EdgekitError("Only a bundle with enrolled classes can be saved. Call `enroll` on a bundle first.")
-        save_enrolled(self.model, self.runner, self.runner.scorer.support, self.classes, Path(out), force)
+        save_enrolled(self.model, self.runner, self.runner.scorer.support, self.classes, out)
 
     def _answer_batch(self, batch: list[tuple[Photo, Pixels | PhotoError]]) -> Iterator[Prediction]:
         readable = [pixels for _, pixels in batch if not isinstance(pixels, PhotoError)]

@@ -69,7 +69,7 @@ def _enroll(arguments: Namespace) -> int:
     from .enrolment import enroll_folder
 
     data, out = Path(arguments.data), Path(arguments.out)
-    result = enroll_folder(Bundle(arguments.bundle), data, out, arguments.replace, arguments.force)
+    result = enroll_folder(lambda: Bundle(arguments.bundle), data, out, arguments.replace, arguments.force)
     text.show(result, text.enrolment, arguments.json)
     return 0
 

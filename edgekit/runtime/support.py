@@ -10,7 +10,8 @@ from typing import Any, Callable
 import numpy as np
 
 from .arrays import Floats, Indices, Outputs, Pixels
-from .errors import look_up
+from .documents import finite
+from .errors import EdgekitError, look_up
 from .runners import Runner
 
 SUPPORT_FILE = "support.npz"
@@ -60,7 +61,10 @@ class Support:
     def load(cls, file: Path, settings: dict[str, Any]) -> Support:
         with np.load(file, allow_pickle=False) as stored:
             arrays = {name: stored[name].astype(np.int64 if name == "counts" else np.float32) for name in stored}
-        return cls(**settings, **arrays)
+        metric, trained = str(settings["metric"]), int(settings["trained"])
+        if trained not in range(len(arrays["counts"]) + 1):
+            raise ValueError(f"it has no {trained} trained classes")
+        return cls(metric, finite(settings["scale"]), finite(settings["shot_bonus"]), trained, **arrays)
 
     def save(self, folder: Path) -> dict[str, Any]:
         """Writes the arrays, and returns the settings that `load` takes with them."""
@@ -102,6 +106,8 @@ class Scorer:
 
     def probabilities(self, outputs: Outputs) -> Floats:
         support, trained = self.support, self.support.trained
+        if trained not in (0, outputs.probabilities.shape[1]):
+            raise EdgekitError(f"The bundle is damaged: its manifest counts {trained} trained classes. Copy it again.")
         scores = self.metric(support.project(outputs.embedding), support.prototypes)
         logits = support.scale * scores + self.offsets
         if not trained:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Floats, Outputs
+from .documents import finite
 from .support import Scorer, Support, unit
 
 
@@ -45,11 +46,11 @@ class UnknownRule:
     @classmethod
     def read(cls, stored: dict[str, Any]) -> UnknownRule:
         if not stored.get("familiarity"):
-            return cls(float(stored["threshold"]))
+            return cls(finite(stored["threshold"]))
         numbers = dict(stored["familiarity"])
-        confidence, score, blandness = map(float, numbers.pop("weights"))
-        rest = {name: float(value) for name, value in numbers.items()}
-        return cls(float(stored["threshold"]), Familiarity([confidence, score, blandness], **rest))
+        confidence, score, blandness = map(finite, numbers.pop("weights"))
+        rest = {name: finite(value) for name, value in numbers.items()}
+        return cls(finite(stored["threshold"]), Familiarity([confidence, score, blandness], **rest))
 
     def margins(self, outputs: Outputs, scorer: Scorer | None) -> Floats:
         """A photo is unknown below 0."""

@@ -29,6 +29,8 @@ Decay = Literal["linear", "constant"] | Annotated[list[Share], BeforeValidator(_
 
 class DataSettings(Strict):
     path: Name | None
+    unlabeled: Name | None
+    find_copies: bool
     val_fraction: Annotated[float, Field(gt=0, lt=1)]
     fit: Literal["crop", "pad"]
     margin: Annotated[float, Field(ge=0, le=0.25)]
@@ -185,6 +187,10 @@ def load_recipe(name_or_path: str | Path = "default", overrides: Mapping[str, An
     if recipe.method == "fewshot" and not (has_teacher and losses.feature):
         raise EdgekitError(
             "The method fewshot distills an embedding, so it needs a teacher and losses.feature above 0."
+        )
+    if recipe.data.unlabeled and (recipe.is_episodic or not has_teacher or not losses.needs_teacher):
+        raise EdgekitError(
+            "--unlabeled needs a teacher to learn from. Use the default or the fewshot recipe, with one."
         )
     if recipe.is_episodic and recipe.train.epochs == "auto":
         raise EdgekitError(

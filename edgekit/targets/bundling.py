@@ -37,7 +37,7 @@ def write_bundle(folder: Path, run: Run, order: Order, trial: Trial, verdict: Ve
     chosen, evidence, encoder = verdict.chosen, trial.evidence, verdict.written.open_runner()
     target, written = order.target, verdict.written
     copy_files(dict(zip(written.names, written.files, strict=True)) | {file.name: file for file in head_files}, folder)
-    support = run.support(encoder)
+    support = run.support
     if evidence.scorer:
         runner: Runner = SupportRunner(encoder, Scorer(support, evidence.scorer.metric))
     else:

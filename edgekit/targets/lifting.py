@@ -21,6 +21,7 @@ from edgekit.quantize.simulation import OPERATORS, simulate
 from edgekit.runtime.errors import EdgekitError, first_line
 
 Operators = dict[str, Callable[..., Any]]
+_STDERR = 2
 
 
 def _slice(a: dict[str, Any], values: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
@@ -52,8 +53,10 @@ _OPERATORS: Operators = OPERATORS | {
 @contextmanager
 def converting(format_name: str) -> Iterator[None]:
     """Silences a converter, whose chatter would spoil `--json`, and words its failures."""
+    own_stderr = os.dup(_STDERR)
     try:
         with Path(os.devnull).open("w") as null, redirect_stdout(null), redirect_stderr(null), without_logs():
+            os.dup2(null.fileno(), _STDERR)  # its native parts write there
             yield
     except (EdgekitError, ImportError, OSError):
         raise
@@ -61,6 +64,9 @@ def converting(format_name: str) -> Iterator[None]:
         raise EdgekitError(
             f"This model does not convert to {format_name}: {first_line(error)[:300]}. Choose another student."
         ) from error
+    finally:
+        os.dup2(own_stderr, _STDERR)
+        os.close(own_stderr)
 
 
 class Lifted(nn.Module):
@@ -91,7 +97,7 @@ class Lifted(nn.Module):
         self.eval()
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        values = {"": None, self._input: pixels, **self._plain}
+        values: dict[str, Any] = {"": None, self._input: pixels, **self._plain}
         values |= {name: self.get_buffer(buffer) for name, buffer in self._buffer_of.items()}
         for node, settings in zip(self._nodes, self._attributes, strict=True):
             result = self._operators[node.op_type](settings, *(values[name] for name in node.input))

@@ -1,5 +1,6 @@
 """LiteRT, formerly TensorFlow Lite."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,11 +54,15 @@ def _rounding(direction: str, attributes: dict[str, Any], values: Tensor, scale:
     return getattr(operators, f"{direction}_per_tensor").default(values, scale, zero_point, -128, 127, torch.int8)
 
 
+def _hard_sigmoid(attributes: dict[str, Any], values: Tensor) -> Tensor:
+    """A clamp from 0 to 1 would become RELU_0_TO_1, which the GPU delegate lacks."""
+    return torch.nn.functional.relu6(values * (6 * attributes.get("alpha", 0.2)) + 6 * attributes.get("beta", 0.5)) / 6
+
+
 _OPERATORS: Operators = {
-    # A clamp from 0 to 1 would become RELU_0_TO_1, which the GPU delegate lacks.
-    "HardSigmoid": lambda a, x: torch.nn.functional.relu6(x * (6 * a.get("alpha", 0.2)) + 6 * a.get("beta", 0.5)) / 6,
-    "QuantizeLinear": lambda *arguments: _rounding("quantize", *arguments),
-    "DequantizeLinear": lambda *arguments: _rounding("dequantize", *arguments),
+    "HardSigmoid": _hard_sigmoid,
+    "QuantizeLinear": partial(_rounding, "quantize"),
+    "DequantizeLinear": partial(_rounding, "dequantize"),
 }
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import onnx
 
+from edgekit.runtime.errors import EdgekitError
 from edgekit.settings.profile import Precision
 from edgekit.targets.base import Target
 
@@ -17,7 +18,10 @@ def write_openvino(model: onnx.ModelProto, precision: Precision, stem: Path) -> 
     for entry in model.metadata_props:
         if entry.key == "labels":
             converted.set_rt_info(entry.value, "labels")
-    openvino.save_model(converted, stem.with_suffix(".xml"), compress_to_fp16=precision == "fp16")
+    try:
+        openvino.save_model(converted, stem.with_suffix(".xml"), compress_to_fp16=precision == "fp16")
+    except RuntimeError as error:  # it raises no OSError
+        raise EdgekitError(f"OpenVINO cannot write to {stem.parent}. Check that its disk has room.") from error
     return [stem.with_suffix(".xml"), stem.with_suffix(".bin")]
 
 

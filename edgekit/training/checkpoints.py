@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from edgekit import team
 from edgekit.runtime.errors import EdgekitError
 from edgekit.training.loop import Epoch
 
@@ -28,7 +29,10 @@ class History:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One file in the run's folder. `key` stands for the data and settings that it belongs to."""
+    """One file in the run's folder. `key` stands for the data and settings that it belongs to.
+
+    In a team, only the leader touches it.
+    """
 
     run: Path
     key: str
@@ -39,20 +43,29 @@ class Checkpoint:
 
     def has_stranger(self) -> bool:
         """Whether the folder holds an unfinished run with other data or settings."""
-        return not self._path.exists() and any(self._path.parent.glob("*.safetensors"))
+        return team.from_leader(lambda: not self._path.exists() and any(self._path.parent.glob("*.safetensors")))
 
     def save(self, model: nn.Module, optimizer: torch.optim.Optimizer, notes: dict[str, Any]) -> None:
+        team.from_leader(lambda: self._write(model, optimizer, notes))
+
+    def _write(self, model: nn.Module, optimizer: torch.optim.Optimizer, notes: dict[str, Any]) -> None:
         tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"{index}/{name}": tensor for name, tensor in state.items()}
-        self._path.parent.mkdir(exist_ok=True)
+        self._path.parent.mkdir(parents=True, exist_ok=True)
         partial = self._path.with_suffix(".partial")
         contiguous = {name: tensor.contiguous() for name, tensor in tensors.items()}
-        partial.write_bytes(safetensors.torch.save(contiguous, {"notes": json.dumps(notes)}))
-        partial.replace(self._path)
+        try:
+            partial.write_bytes(safetensors.torch.save(contiguous, {"notes": json.dumps(notes)}))
+            partial.replace(self._path)
+        finally:
+            partial.unlink(missing_ok=True)
 
     def notes(self) -> dict[str, Any] | None:
         """What `save` was told, or None if there is nothing to resume."""
+        return team.from_leader(self._read_notes)
+
+    def _read_notes(self) -> dict[str, Any] | None:
         if not self._path.exists():
             return None
         try:
@@ -63,7 +76,7 @@ class Checkpoint:
 
     def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         owners: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
-        for key, tensor in safetensors.torch.load_file(self._path).items():
+        for key, tensor in safetensors.torch.load(team.from_leader(self._path.read_bytes)).items():
             owner, name = key.split("/", 1)
             owners[owner][name] = tensor
         model.load_state_dict(owners.pop("model"))
@@ -77,4 +90,4 @@ class Checkpoint:
             }
 
     def discard(self) -> None:
-        shutil.rmtree(self._path.parent, ignore_errors=True)
+        team.from_leader(lambda: shutil.rmtree(self._path.parent, ignore_errors=True))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from edgekit.data.augment import as_images, resized
 from edgekit.data.dataset import TrainingData, load_training_data
-from edgekit.data.splits import balanced_order
+from edgekit.data.splits import balanced_sample
 from edgekit.models.backbones import RANDOM, Source, find_source, saved_config
 from edgekit.models.classifier import Classifier, Normalise
 from edgekit.progress import log
@@ -35,9 +35,7 @@ def import_checkpoint(file: Path, root: Path, architecture: str | None, size: in
     changes = {"student.model": source.name, "student.size": size, "augment.flip": False}
     margin = min(max((1 - trained_with.get("crop_pct", source.config.crop_pct)) / 2, 0), 0.25)
     recipe = load_recipe(overrides={**changes, "data.margin": round(margin, 4)})
-    data = load_training_data(
-        root, recipe.preprocessing, recipe.preprocessing.source_side, recipe.data.val_fraction, recipe.seed
-    )
+    data = load_training_data(root, recipe.preprocessing, recipe.preprocessing.source_side, recipe.data, recipe.seed)
     held_out = "val" in find_splits(root)
     if not held_out:
         log.warning(
@@ -77,7 +75,7 @@ def _load(source: Source, size: int, class_count: int, root: Path) -> Classifier
 
 def _output_rows(model: Classifier, data: TrainingData, named: Any, file: Path) -> list[int]:
     """Each class's output. A checkpoint rarely records the order, so the photos have to confirm it."""
-    rows = data.train[balanced_order(data.labels[data.train], 0)[: _CHECKED_EACH * len(data.classes)]]
+    rows = balanced_sample(data.train, data.labels, _CHECKED_EACH * len(data.classes))
     logits = apply(
         lambda images: model(images).logits,
         lambda batch: resized(as_images(data.pixels[batch]), model.size),

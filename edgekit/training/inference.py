@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from edgekit import team
 from edgekit.progress import log
 from edgekit.runtime.arrays import Indices
 from edgekit.runtime.errors import first_line
@@ -21,16 +22,19 @@ _CONVERSION_PAYS_FROM = 500  # photos
 
 
 def batches(forward: Forward, load: Loader, rows: Indices, compute: Compute) -> Iterator[list[Tensor]]:
-    """Each batch's outputs, as floats on the CPU."""
+    """Each batch's outputs, as floats on the CPU. A team shares the work."""
     size = 16 if compute.device.type == "cpu" else 128
-    for start in range(0, len(rows), size):
+
+    def run(start: int) -> list[Tensor]:
         with torch.no_grad(), compute.autocast():
             outputs = forward(load(rows[start : start + size]))
         # Copies, since a slice would keep the whole of a large output alive.
-        yield [
+        return [
             output.to("cpu", torch.float32, copy=True)
             for output in ([outputs] if isinstance(outputs, Tensor) else outputs)
         ]
+
+    return team.spread(run, range(0, len(rows), size))
 
 
 def apply(forward: Forward, load: Loader, rows: Indices, compute: Compute) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from edgekit import team
 from edgekit.data.dataset import TrainingData
 from edgekit.methods import HEADS, FewShotModel
 from edgekit.methods.protonet import CosineHead
@@ -38,7 +39,8 @@ class _Job:
     key: str | None = None  # stands for what the job uses beside the recipe and the photos
 
     def _metrics(self, history: History, teacher: dict[str, Any] | None) -> dict[str, Any]:
-        return {**asdict(history), "teacher": teacher, "train_count": len(self.data.train)}
+        counts = {"train_count": len(self.data.train), "unlabelled_count": len(self.data.unlabelled)}
+        return {**asdict(history), "teacher": teacher, **counts}
 
 
 @dataclass
@@ -46,7 +48,8 @@ class DistillationJob(_Job):
     def __post_init__(self) -> None:
         self._classroom = Classroom(self.data, self.device, self.recipe.train.precision)
         if self.plan and self.deadline is not None:
-            self.plan = self._fitted_to_budget(self.plan, _TEACHER_SHARE * (self.deadline - monotonic()))
+            plan, seconds = self.plan, _TEACHER_SHARE * (self.deadline - monotonic())
+            self.plan = team.from_leader(lambda: self._fitted_to_budget(plan, seconds))
         self.key = self.plan.key if self.plan else None
 
     def run(self, checkpoint: Checkpoint) -> None:
@@ -56,14 +59,17 @@ class DistillationJob(_Job):
         history = training.run(checkpoint, self.deadline)
         metrics = {**self._metrics(history, teacher), "val_top1": history.epochs[-1]["val_top1"]}
         if self.data.val_classes:
-            save_few_shot_run(checkpoint.run, training.few_shot_model(), self.data, self.recipe, metrics)
+            model = training.few_shot_model()
+            team.from_leader(lambda: save_few_shot_run(checkpoint.run, model, self.data, self.recipe, metrics))
         else:
-            save_run(checkpoint.run, self.student, self.data, self.recipe, metrics)
+            team.from_leader(lambda: save_run(checkpoint.run, self.student, self.data, self.recipe, metrics))
 
     def _fitted_to_budget(self, plan: TeacherPlan, seconds: float) -> TeacherPlan | None:
         fitted = self._classroom.affordable(plan, seconds)
-        if fitted is None and self.data.val_classes:
-            raise EdgekitError("No pass of the teacher fits into half of --minutes, and fewshot needs one. Allow more.")
+        if fitted is None and (self.data.val_classes or len(self.data.unlabelled)):
+            raise EdgekitError(
+                "No pass of the teacher fits into half of --minutes, and this job needs one. Allow more."
+            )
         if fitted is None:
             log.warning("No pass of the teacher fits into half the time, so the student trains alone.")
         elif fitted != plan:
@@ -77,10 +83,10 @@ class DistillationJob(_Job):
     def _describe(self, lessons: Lessons) -> dict[str, Any]:
         data, plan = self.data, lessons.plan
         if data.val_classes:
-            features, head = lessons.features[data.val].numpy(), CosineHead(self.student.map_shape, None)
+            features, head = lessons.features(data.val).numpy(), CosineHead(self.student.map_shape, None)
             accuracy = embedding_accuracy(features, head, data, self.recipe.episodes, self.device)
         else:
-            accuracy = top1(lessons.logits[data.val], torch.from_numpy(data.labels[data.val]))
+            accuracy = top1(lessons.answers(data.val), torch.from_numpy(data.labels[data.val]))
         log.info("Teacher: validation %.1f%%", accuracy)
         return {"name": plan.name, "size": plan.size, "tune_epochs": plan.tune_epochs, "val_top1": accuracy}
 
@@ -102,7 +108,7 @@ class EpisodicJob(_Job):
         history = training.run(checkpoint, self.deadline)
         best = max(epoch.get("val_top1", 0) for epoch in history.epochs)
         metrics = {**self._metrics(history, None), "val_top1": best}
-        save_few_shot_run(checkpoint.run, self._model, self.data, self.recipe, metrics)
+        team.from_leader(lambda: save_few_shot_run(checkpoint.run, self._model, self.data, self.recipe, metrics))
 
     def _with_head(self, classifier: Classifier) -> FewShotModel:
         method = self.recipe.method

@@ -1,5 +1,6 @@
 """The one training loop. A method supplies named losses; everything else is here."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from time import monotonic
@@ -8,12 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from edgekit import team
 from edgekit.models.freezing import start_training
 from edgekit.progress import progress
 from edgekit.runtime.arrays import Indices
 from edgekit.runtime.errors import EdgekitError
 from edgekit.settings.recipe import Decay
 from edgekit.training.compute import Compute
+from edgekit.training.syncing import average, average_statistics, copy_from_leader
 
 # Takes a batch's rows and the share of training that is done.
 BatchLosses = Callable[[Indices, float], dict[str, Tensor]]
@@ -21,6 +24,7 @@ BatchLosses = Callable[[Indices, float], dict[str, Tensor]]
 Batches = Callable[[np.random.Generator], Indices]
 
 _WARM_UP = 0.05
+_STEPS_BETWEEN_CHECKS = 100
 
 
 @dataclass(frozen=True)
@@ -78,42 +82,61 @@ def train(
     """Trains, yielding after each epoch with the model in evaluation mode. Resumes from `after`."""
     first = epoch = after or Epoch()
     scaler = torch.amp.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
+    copy_from_leader(model)
     started = monotonic()
 
     def share_done(step: int, steps: int) -> float:
         if schedule.deadline is None:
             return (epoch.number * steps + step) / (schedule.epochs * steps)
-        return first.done + (1 - first.done) * (monotonic() - started) / max(schedule.deadline - started, 1e-9)
+        elapsed = (monotonic() - started) / max(schedule.deadline - started, 1e-9)
+        return team.from_leader(lambda: first.done + (1 - first.done) * elapsed)
+
+    def refuse_divergence(values: Iterable[Tensor]) -> None:
+        if not all(team.gathered(all(value.isfinite().all() for value in values))):
+            raise EdgekitError(
+                f"{description}: the loss is not finite in epoch {epoch.number + 1}; the last good checkpoint is kept. "
+                "Lower the recipe's learning rates, or use --set train.precision=fp32."
+            )
 
     with progress(description, 1.0) as show:
         while epoch.done < 1:
             # Seeded by epoch, so that a resumed run draws what an unbroken one would.
             random = np.random.default_rng([schedule.seed, epoch.number])
-            torch.manual_seed(int(random.integers(2**62)))
+            torch.manual_seed(int(random.integers(2**62)) + team.rank())
             start_training(model)
             sums: dict[str, Tensor] = {}
-            step, done, drawn = 0, epoch.done, batches(random)
+            step, done, drawn = 0, epoch.done, _own_share(batches(random))
             for batch in drawn:
                 for group in optimizer.param_groups:
-                    group["lr"] = group["peak_lr"] * schedule.rate(done)
+                    group["lr"] = (
+                        group["peak_lr"] * schedule.rate(done) * math.sqrt(team.size())
+                    )  # for its larger batch
                 with compute.autocast():
                     losses = batch_losses(batch, done)
-                optimizer.zero_grad()
+                model.zero_grad()
                 scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+                average(parameter.grad for parameter in model.parameters() if parameter.grad is not None)
                 scaler.step(optimizer)
                 scaler.update()
                 # Summed on the device: reading a value each step would stall a GPU.
                 sums = {name: loss.detach() + sums.get(name, 0) for name, loss in losses.items()}
                 step += 1
+                if step % _STEPS_BETWEEN_CHECKS == 0:
+                    refuse_divergence(sums.values())
                 done = min(share_done(step, len(drawn)), 1.0)
                 show(done)
                 if done == 1:
                     break
             model.eval()
+            average_statistics(model)
+            average(sums.values())
+            refuse_divergence([*sums.values(), *model.state_dict().values()])
             epoch = Epoch(epoch.number + 1, done, {name: float(total) / step for name, total in sums.items()})
-            if not all(total.isfinite() for total in sums.values()):
-                raise EdgekitError(
-                    f"{description}: the loss is not finite in epoch {epoch.number}. "
-                    "Lower the recipe's learning rates, or use --set train.precision=fp32."
-                )
             yield epoch
+
+
+def _own_share(batches: Indices) -> Indices:
+    """All processes take equally many steps, so the first batches may be used twice."""
+    return batches[
+        np.arange(team.rank(), team.size() * math.ceil(len(batches) / team.size()), team.size()) % len(batches)
+    ]

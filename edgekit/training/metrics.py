@@ -14,8 +14,8 @@ from edgekit.training.compute import Compute
 from edgekit.training.inference import apply
 
 
-def top1(logits: Tensor, labels: Tensor) -> float:
-    return round(100 * float((logits.argmax(1) == labels).double().mean()), 2)
+def top1(answers: Tensor, labels: Tensor) -> float:
+    return round(100 * float((answers == labels).double().mean()), 2)
 
 
 def clearly_better(correct: Tensor, rival_correct: Tensor) -> bool:
@@ -32,10 +32,10 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> float:
     return float(candidates[int(torch.stack(losses).argmin())])
 
 
-def validation_logits(model: Classifier, data: TrainingData, compute: Compute) -> Tensor:
+def validation_answers(model: Classifier, data: TrainingData, compute: Compute) -> Tensor:
     return apply(
-        lambda images: model(images).logits,
+        lambda images: model(images).logits.argmax(1),
         lambda rows: as_images(data.val_pixels[rows], compute.device),
         np.arange(len(data.val)),
         compute,
-    )
+    ).long()

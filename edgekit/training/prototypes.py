@@ -7,7 +7,7 @@ import numpy as np
 from edgekit.data.dataset import TrainingData
 from edgekit.data.splits import by_class
 from edgekit.methods import FewShotModel
-from edgekit.runtime.arrays import Outputs
+from edgekit.runtime.arrays import Floats, Indices, Outputs
 from edgekit.runtime.photos import Preprocessing, prepared
 from edgekit.runtime.support import SHARPNESS, Scorer, Support, unit
 from edgekit.runtime.unknown import UnknownRule
@@ -17,24 +17,26 @@ from edgekit.training.open_set import fit_unknown
 
 SHOTS = 5
 _RANK = 64
+_MOST_PHOTOS_FOR_WHITENING = 2000
 _SHOT_BONUS = 0.8
 _LEAST_SPREAD = 0.05
 _MOST_PAIRS_FOR_THRESHOLD = 4000
 
 
-def classifier_support(train: Outputs, val: Outputs) -> Support:
-    """Prototypes of a classifier's own classes, which enrolled ones are measured against. It needs no labels."""
-    rows, answers = unit(train.embedding), train.probabilities.argmax(1)
-    # Nearly the answers themselves; a class that no photo got still has its nearest ones.
-    weights = (train.probabilities.astype(np.float64) + 1e-30) ** 4
-    weights = (weights / weights.sum(0)).astype(np.float32).T
-    _, sizes, directions = np.linalg.svd(rows - (weights @ rows)[answers], full_matrices=False)
+def classifier_support(embeddings: Floats, labels: Indices, val: Outputs) -> Support:
+    """Prototypes of a classifier's own classes, from photos of each. Unknown things and enrolled classes need them."""
+    rows, members = unit(embeddings), by_class(labels)
+
+    def class_means(values: Floats) -> Floats:
+        return np.stack([values[own].mean(0) for own in members])
+
+    within = (rows - class_means(rows)[labels])[:: 1 + len(rows) // _MOST_PHOTOS_FOR_WHITENING]
+    _, sizes, directions = np.linalg.svd(within, full_matrices=False)
     # Whitens only the directions that vary more than most within a class, such as pose and scene.
     kept = (1 + sizes**2 / max(2 * float((sizes**2).sum()) / rows.shape[1], 1e-12)) ** -0.5
     damping = (np.sqrt(1 - kept)[:, None] * directions)[:_RANK]
-    counts = np.bincount(answers, minlength=len(weights))
-    support = Support("cosine", 1, _SHOT_BONUS, len(weights), rows[:0], counts, rows.mean(0), damping)
-    prototypes = weights @ support.project(train.embedding)
+    support = Support("cosine", 1, _SHOT_BONUS, len(members), rows[:0], np.bincount(labels), rows.mean(0), damping)
+    prototypes = class_means(support.project(embeddings))
     closeness = (support.project(val.embedding) * unit(prototypes)[val.probabilities.argmax(1)]).sum(1)
     return replace(support, prototypes=prototypes, scale=SHARPNESS / max(1 - float(closeness.mean()), _LEAST_SPREAD))
 

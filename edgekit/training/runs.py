@@ -2,11 +2,13 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
+import numpy as np
 import safetensors.numpy
 import safetensors.torch
 import torch
@@ -14,7 +16,7 @@ from torch import nn
 
 from edgekit.data.augment import as_images
 from edgekit.data.dataset import TrainingData
-from edgekit.data.splits import balanced_order
+from edgekit.data.splits import balanced_order, balanced_sample
 from edgekit.methods import HEADS, FewShotModel
 from edgekit.methods.episodic import DeployedEncoder
 from edgekit.models.backbones import RANDOM, Source
@@ -49,14 +51,9 @@ class Sample:
 
     @classmethod
     def of(cls, data: TrainingData, seed: int) -> "Sample":
-        train = data.train[balanced_order(data.labels[data.train], seed)[:_TRAIN_SAMPLE]]
+        train = balanced_sample(data.train, data.labels, _TRAIN_SAMPLE, seed)
         val = balanced_order(data.labels[data.val], seed)[:_VAL_SAMPLE]
         return cls(data.pixels[train], data.val_pixels[val], data.labels[data.val[val]])
-
-    def support(self, classifier: Runner, preprocessing: Preprocessing) -> tuple[Support, Outputs]:
-        """The classifier's prototypes, and its outputs for the validation photos."""
-        val = classifier.run_all(self.val_pixels)
-        return classifier_support(classifier.run_all(prepared(self.train_pixels, preprocessing)), val), val
 
 
 class TorchRunner(Runner):
@@ -91,6 +88,8 @@ class Run(Model):
             self._few_shot: dict[str, Any] = document.get("few_shot") or {}
             self._support: dict[str, Any] | None = document.get("support")
             self.graph_suffices = not self._few_shot
+            if self._few_shot and not self._support:
+                raise KeyError("support")
             self.id = self._hashes[WEIGHTS][:16]
 
     def classifier(self) -> Classifier:
@@ -118,13 +117,22 @@ class Run(Model):
 
     def open_scorer(self, threads: int = 0, plain: bool = False) -> Scorer:
         device = pick_device("auto")
-        support = self._stored_support() or self.support(self.open_encoder(threads))
-        return Scorer(support, as_metric(self.few_shot_model().head.to(device), device) if self._few_shot else None)
+        return Scorer(
+            self.support, as_metric(self.few_shot_model().head.to(device), device) if self._few_shot else None
+        )
 
-    def support(self, encoder: Runner) -> Support:
-        """A few-shot run stores its own. A classifier's comes from its sample, as `encoder` sees that."""
-        stored = self._stored_support() if self._few_shot else None
-        return stored or self.sample().support(encoder, self.preprocessing)[0]
+    @cached_property
+    def support(self) -> Support:
+        if self._support:
+            with reading(self.path / RUN_FILE, "finished run", RUN_FORMAT):
+                return Support.load(self._file(SUPPORT_FILE), self._support)
+        # Format 1 stores no prototypes and no labels of its training sample, so the model's answers serve.
+        sample, encoder = self.sample(), self.open_encoder()
+        probabilities, embeddings = encoder.run_all(prepared(sample.train_pixels, self.preprocessing))
+        answers = probabilities.argmax(1)
+        missing = np.setdiff1d(np.arange(len(self.classes)), answers)
+        embeddings = np.concatenate([embeddings, embeddings[probabilities.argmax(0)[missing]]])
+        return classifier_support(embeddings, np.concatenate([answers, missing]), encoder.run_all(sample.val_pixels))
 
     def sample(self) -> Sample:
         return Sample(**safetensors.numpy.load_file(self._file(SAMPLE)))
@@ -133,9 +141,6 @@ class Run(Model):
         """Paths of the `train` and `val` photos, relative to the data folder."""
         split: dict[str, list[str]] = json.loads(self._file(SPLIT).read_bytes())
         return split
-
-    def _stored_support(self) -> Support | None:
-        return Support.load(self._file(SUPPORT_FILE), self._support) if self._support else None
 
     def _loaded(self, model: Loaded) -> Loaded:
         try:

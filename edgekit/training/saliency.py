@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from edgekit.data.augment import as_images
-from edgekit.data.cache import cached, fingerprint
+from edgekit.data.cache import Chunks, cached, fingerprint
 from edgekit.data.dataset import TrainingData
 from edgekit.data.pixels import file_identity
 from edgekit.models.classifier import Classifier
@@ -36,10 +36,10 @@ def foreground_masks(
     data: TrainingData, recipe: Recipe, teacher: TeacherPlan | None, device: torch.device
 ) -> tuple[Pixels, str]:
     """0 or 1 for each pixel of each training photo, [photos, side, side, 1], and a key that stands for them."""
-    paths, side = [str(data.root / data.paths[row]) for row in data.train], data.pixels.shape[1]
+    paths, side = [data.files[row] for row in data.train], data.pixels.shape[1]
     fit, models = recipe.data.fit, [Path(model) for model in recipe.masks.models]
     if recipe.masks.folder:
-        files = _mask_files(Path(recipe.masks.folder).expanduser(), [data.paths[row] for row in data.train])
+        files = _mask_files(Path(recipe.masks.folder).expanduser(), data.paths(data.train))
         origin: object = [file_identity(file) for file in files]
         masks: Iterator[Mask] = (_read_mask(file, Preprocessing(side, fit)) for file in files)
     elif models:
@@ -51,10 +51,10 @@ def foreground_masks(
     else:
         raise EdgekitError("RSaD needs masks. Name a teacher, or set masks.folder or masks.models.")
 
-    def build(folder: Path) -> None:
-        with (folder / "masks").open("wb") as file, progress("Foreground masks", len(paths)) as show:
+    def build() -> Chunks:
+        with progress("Foreground masks", len(paths)) as show:
             for done, mask in enumerate(masks, 1):
-                file.write((mask | ~mask.any()).tobytes())  # an empty mask stands for the whole photo
+                yield "masks", (mask | ~mask.any()).tobytes()  # an empty mask stands for the whole photo
                 show(done)
 
     key = fingerprint(data.pixels_key, data.train.tolist(), origin)
@@ -85,11 +85,11 @@ def _teacher_masks(
 ) -> Iterator[Mask]:
     classifier = plan.classifier(["foreground"]).to(device).eval()
     extract, compute = _Extract(classifier), pick_compute(device, recipe.train.precision, classifier)
-    photos = _decoded(paths, Preprocessing(classifier.size, recipe.data.fit))
+    preprocessing = Preprocessing(classifier.size, recipe.data.fit)
     example = torch.zeros(2, 3, classifier.size, classifier.size, dtype=torch.uint8, device=device)
 
     def load(rows: Indices) -> Tensor:
-        return as_images(np.stack([next(photos) for _ in rows]), device)
+        return as_images(np.stack(list(_decoded([paths[row] for row in rows], preprocessing))), device)
 
     for features, maps in batches(fastest(extract, example, len(paths)), load, np.arange(len(paths)), compute):
         yield from _enlarged(salience(features, maps), side) > 0

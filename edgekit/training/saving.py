@@ -12,22 +12,29 @@ import torch
 import yaml
 from torch import nn
 
+from edgekit.data.augment import as_images
 from edgekit.data.dataset import TrainingData
+from edgekit.data.splits import balanced_sample
 from edgekit.methods import FewShotModel
 from edgekit.models.backbones import Source
-from edgekit.models.classifier import Classifier, Deployed
+from edgekit.models.classifier import Classifier
+from edgekit.runtime.arrays import Outputs
 from edgekit.runtime.documents import RUN_FILE, hash_files, write_json
+from edgekit.runtime.photos import prepared
 from edgekit.runtime.staging import staged
 from edgekit.runtime.support import Scorer, Support
 from edgekit.runtime.unknown import UnknownRule
 from edgekit.settings.recipe import Recipe
+from edgekit.training.checkpoints import RESUME_FOLDER
 from edgekit.training.compute import Compute
-from edgekit.training.fewshot_metrics import validation_episodes
-from edgekit.training.metrics import fit_temperature, top1, validation_logits
+from edgekit.training.fewshot_metrics import embed, validation_episodes
+from edgekit.training.inference import apply
+from edgekit.training.metrics import fit_temperature, top1
 from edgekit.training.open_set import fit_unknown
-from edgekit.training.prototypes import few_shot_support
-from edgekit.training.runs import RUN_FORMAT, SAMPLE, SPLIT, WEIGHTS, Sample, TorchRunner, library_versions
+from edgekit.training.prototypes import classifier_support, few_shot_support
+from edgekit.training.runs import RUN_FORMAT, SAMPLE, SPLIT, WEIGHTS, Sample, library_versions
 
+_PHOTOS_FOR_PROTOTYPES = 640
 _NOTICE = """\
 This folder is an edgekit run. It contains photos: photos.safetensors holds the pixels of a sample of the
 training and validation photos, and split.json names them all. Share a bundle (`edgekit export`), not this.
@@ -36,13 +43,21 @@ training and validation photos, and split.json names them all. Share a bundle (`
 
 def save_run(out: Path, student: Classifier, data: TrainingData, recipe: Recipe, metrics: dict[str, Any]) -> None:
     """Fits the temperature and the rule for `unknown` on the validation photos, and writes the run."""
-    logits = validation_logits(student, data, _compute_of(student))
-    labels = torch.from_numpy(data.labels[data.val])
+    compute, sample = _compute_of(student), Sample.of(data, recipe.seed)
+    labels, features = torch.from_numpy(sample.val_labels), embed(student.features, sample.val_pixels, compute)
+    logits = student.head(torch.from_numpy(features).to(compute.device)).detach().cpu()
     temperature = fit_temperature(logits, labels)
-    runner = TorchRunner(Deployed(student, temperature), _compute_of(student).device)
-    support, val = Sample.of(data, recipe.seed).support(runner, recipe.preprocessing)
+    val = Outputs((logits / temperature).softmax(1).numpy(), features)
+    rows = balanced_sample(data.train, data.labels, max(_PHOTOS_FOR_PROTOTYPES, 4 * len(data.classes)))
+    embeddings = apply(
+        student.features,
+        lambda batch: as_images(prepared(data.pixels[batch], recipe.preprocessing), compute.device),
+        rows,
+        compute,
+    )
+    support = classifier_support(embeddings.numpy(), data.labels[rows], val)
     unknown = fit_unknown(val, Scorer(support))
-    metrics = {**metrics, "val_top1": top1(logits, labels)}
+    metrics = {"val_top1": top1(logits.argmax(1), labels), **metrics}
     with _writing(out, student, student.source, data, recipe, support, unknown, metrics) as document:
         document["temperature"] = temperature
 
@@ -80,13 +95,13 @@ def _writing(
     metrics: dict[str, Any],
 ) -> Iterator[dict[str, Any]]:
     """Yields the document, for what each kind of run adds."""
-    with staged(out, RUN_FILE) as folder:
+    with staged(out, RUN_FILE, RESUME_FOLDER) as folder:
         weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
         (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights))
         (folder / SAMPLE).write_bytes(safetensors.numpy.save(vars(Sample.of(data, recipe.seed))))
         (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe.model_dump(), sort_keys=False), "utf-8")
         (folder / "NOTICE.txt").write_text(_NOTICE, "utf-8")
-        split = {"train": [data.paths[row] for row in data.train], "val": [data.paths[row] for row in data.val]}
+        split = {name: data.paths(getattr(data, name)) for name in ("train", "val", "copies")}
         write_json(folder / SPLIT, {**split, "unreadable": list(data.unreadable)})
         document = {
             "format": RUN_FORMAT,

@@ -4,12 +4,14 @@ import math
 from dataclasses import asdict
 from time import monotonic
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from edgekit import team
 from edgekit.data.augment import as_images, random_views, resized
 from edgekit.data.dataset import TrainingData
-from edgekit.data.splits import balanced_order
+from edgekit.data.splits import balanced_sample, with_rare_repeated
 from edgekit.methods import FewShotModel
 from edgekit.methods.distillation import Distillation
 from edgekit.methods.protonet import CosineHead
@@ -24,7 +26,7 @@ from edgekit.training.compute import fast_pointwise, pick_compute
 from edgekit.training.fewshot_metrics import episode_accuracy
 from edgekit.training.inference import batches
 from edgekit.training.loop import Epoch, Schedule, adamw, shuffled, train
-from edgekit.training.metrics import clearly_better, top1, validation_logits
+from edgekit.training.metrics import clearly_better, top1, validation_answers
 from edgekit.training.teaching import Lessons
 
 _VIEWS_WANTED, _FEWEST_EPOCHS, _MOST_EPOCHS = 64_000, 10, 80
@@ -84,12 +86,10 @@ class StudentTraining:
         if deadline is not None:
             # The last epoch validates, and so does writing the run.
             deadline -= 2 * (monotonic() - started) + _CLOSING_SECONDS
-        rows = self._data.train
-        schedule = Schedule(epoch_count(self._recipe, len(rows)), self._recipe.seed, settings.decay, deadline)
-        batches_of = shuffled(rows, settings.batch_size)
+        schedule = Schedule(epoch_count(self._recipe, len(self._rows())), self._recipe.seed, settings.decay, deadline)
         with fast_pointwise(method, self._device):
             for epoch in train(
-                "Student", method, self._losses, batches_of, optimizer, schedule, self._compute, resumed
+                "Student", method, self._losses, self._batches, optimizer, schedule, self._compute, resumed
             ):
                 accuracy = self._validate(epoch)
                 self._history.epochs.append({**asdict(epoch), "val_top1": accuracy})
@@ -101,10 +101,20 @@ class StudentTraining:
         """The student, with its projection into the teacher's space as the embedding."""
         return FewShotModel(self._student, CosineHead(self._student.map_shape, None), self._method.to_features)
 
+    def _rows(self) -> Indices:
+        data, is_taught = self._data, self._history.teacher_dismissed_after is None
+        return np.concatenate(
+            [with_rare_repeated(data.train, data.labels), data.unlabelled[: None if is_taught else 0]]
+        )
+
+    def _batches(self, random: np.random.Generator) -> Indices:
+        return shuffled(self._rows(), self._recipe.train.batch_size)(random)
+
     def _fit_heads(self, deadline: float | None) -> None:
         data, size = self._data, self._view_size(_FULL_SIZE_FROM / 2)
-        rows = data.train[balanced_order(data.labels[data.train], self._recipe.seed)]
-        rows = rows[: max(_PHOTOS_FOR_HEADS, 4 * len(data.classes))]
+        rows = balanced_sample(
+            data.train, data.labels, max(_PHOTOS_FOR_HEADS, 4 * len(data.classes)), self._recipe.seed
+        )
         parts: list[Tensor] = []
         stop = math.inf if deadline is None else monotonic() + (deadline - monotonic()) / 5
         for (features,) in batches(
@@ -114,11 +124,11 @@ class StudentTraining:
             self._compute,
         ):
             parts.append(features)
-            if monotonic() > stop and sum(map(len, parts)) >= 2 * len(data.classes):
+            if team.from_leader(lambda: monotonic() > stop) and sum(map(len, parts)) >= 2 * len(data.classes):
                 break
         features = torch.cat(parts)
         rows = rows[: len(features)]
-        self._method.fit_heads(features, self._labels[rows], self._lessons.features[rows] if self._lessons else None)
+        self._method.fit_heads(features, self._labels[rows], self._lessons.features(rows) if self._lessons else None)
 
     def _view_size(self, done: float) -> int:
         start_share = 1 if self._student.source.config.fixed_input_size else self._recipe.train.start_size
@@ -147,11 +157,11 @@ class StudentTraining:
         if self._data.val_classes:
             return episode_accuracy(self.few_shot_model(), self._data, self._recipe.episodes, self._compute)
         labels = self._labels[self._data.val]
-        logits = validation_logits(self._student, self._data, self._compute)
+        answers = validation_answers(self._student, self._data, self._compute)
         may_dismiss = self._recipe.teacher.dismiss and self._history.teacher_dismissed_after is None and epoch.done < 1
         if self._lessons and may_dismiss:
-            teacher_correct = self._lessons.logits[self._data.val].argmax(1) == labels
-            if clearly_better(logits.argmax(1) == labels, teacher_correct):
+            teacher_correct = self._lessons.answers(self._data.val) == labels
+            if team.from_leader(lambda: clearly_better(answers == labels, teacher_correct)):
                 self._history.teacher_dismissed_after = epoch.number
                 log.info("The student is already better than its teacher, and goes on with the labels alone")
-        return top1(logits, labels)
+        return top1(answers, labels)

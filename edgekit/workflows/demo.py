@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.data.digits import write_digits
-from edgekit.data.outputs import claimed, unused_name
 from edgekit.runtime.benching import BenchResult
+from edgekit.runtime.staging import claimed, unfinished, vacant_names
 from edgekit.runtime.verification import VerifyResult
 from edgekit.workflows.bench import bench
 from edgekit.workflows.distill import DistillResult, distill
@@ -29,10 +29,10 @@ def demo(
     out: str | Path | None = None, *, force: bool = False, overrides: Mapping[str, Any] | None = None
 ) -> DemoResult:
     """Writes handwritten digits as a photo folder, then distills, exports, evaluates, verifies and times."""
-    folder = Path(out) if out is not None else unused_name(Path("edgekit-demo"))
-    with claimed(folder, force):
+    folder = Path(out) if out is not None else next(vacant_names(Path("edgekit-demo"), "demo"))
+    with claimed(folder, "demo", force), unfinished(folder, "demo"):
         write_digits(folder / "data")
-        run = distill(folder / "data", out=folder / "run", recipe="demo", overrides=overrides, force=force)
-        exported = export(run.run, target="onnx", out=folder / "bundle", force=force)
+        run = distill(folder / "data", out=folder / "run", recipe="demo", overrides=overrides, force=True)
+        exported = export(run.run, target="onnx", out=folder / "bundle", force=True)
         bundle = exported.bundle
         return DemoResult(run, exported, eval(bundle, folder / "data"), verify(bundle), bench(bundle)[0])

@@ -2,21 +2,25 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 import torch
 
+from edgekit import team
 from edgekit.data.cache import fingerprint
 from edgekit.data.dataset import TrainingData, load_few_shot_data, load_training_data
-from edgekit.data.outputs import claimed, numbered_names
+from edgekit.data.pixels import file_identity
 from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
 from edgekit.progress import log
 from edgekit.runtime.documents import RUN_FILE
 from edgekit.runtime.errors import EdgekitError
+from edgekit.runtime.staging import claimed, vacant_names
 from edgekit.settings.recipe import Recipe, load_recipe
 from edgekit.training.checkpoints import RESUME_FOLDER, Checkpoint
 from edgekit.training.compute import keep_freed_memory, pick_device
@@ -37,7 +41,9 @@ class DistillResult:
     val_episodes: str | None  # such as "5-way 1-shot", where `val_top1` is of episodes of unseen classes
     val_count: int
     train_count: int
+    unlabeled_count: int
     skipped: int  # unreadable files
+    copies: int  # of validation or test photos, left out of training
     teacher: str | None
     teacher_val_top1: float | None
     teacher_dismissed_after: int | None  # the epoch after which the student had overtaken it
@@ -56,13 +62,15 @@ def distill(
     epochs: int | None = None,
     minutes: float | None = None,
     seed: int | None = None,
+    unlabeled: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
     force: bool = False,
     started: float | None = None,
 ) -> DistillResult:
-    """Trains a teacher on the class folders in `data`, distills a student from it, and writes a run.
+    """Trains a teacher on `data`, class folders or a CSV of labels, distills a student from it, and writes a run.
 
     `teacher="none"` trains the student alone. `overrides` maps recipe keys, such as "train.lr", to values.
+    `unlabeled` is a folder of more photos, which the teacher labels.
     `started` is the `time.monotonic()` from which `minutes` counts; by default, this call.
     """
     started = monotonic() if started is None else started
@@ -70,6 +78,7 @@ def distill(
         raise EdgekitError("Give --epochs or --minutes, not both.")
     named: dict[str, Any] = {
         "data.path": data,
+        "data.unlabeled": unlabeled,
         "teacher.model": teacher,
         "student.model": student,
         "student.size": size,
@@ -80,12 +89,14 @@ def distill(
     changes |= {key: str(v) if isinstance(v, Path) else v for key, v in named.items() if v is not None}
     settings = load_recipe(recipe, changes)
     root = Path(settings.data.path or "data").expanduser()
-    name = Path(os.path.normpath(root.absolute())).name
-    free = (path for path in numbered_names(RUNS_FOLDER / name) if not (path / RUN_FILE).exists())
-    for folder in free if out is None else [Path(out)]:
-        with claimed(folder, force, unfinished=RESUME_FOLDER):
-            if result := _distill(root, folder, settings, started, force and out is not None):
-                return result
+    name = Path(os.path.normpath((root.parent if root.is_file() else root).absolute())).name
+    folders = vacant_names(RUNS_FOLDER / name, RUN_FILE, RESUME_FOLDER) if out is None else iter([Path(out)])
+    with team.joined():
+        while folder := team.from_leader(lambda: next(folders, None)):
+            with ExitStack() as held:
+                team.from_leader(partial(held.enter_context, claimed(folder, RUN_FILE, force, RESUME_FOLDER)))
+                if result := _distill(root, folder, settings, started, force and out is not None):
+                    return result
     raise EdgekitError(
         f"{out} holds an unfinished run with other photos or settings. "
         "Repeat that command to resume it, choose another --out, or add --force to start anew."
@@ -111,15 +122,14 @@ def _distill(root: Path, folder: Path, recipe: Recipe, started: float, may_resta
     torch.manual_seed(recipe.seed)
     model = Classifier(source, student.size, len(data.classes))  # before the teacher, so that a mistake shows at once
     job = (EpisodicJob if recipe.is_episodic else DistillationJob)(model, data, recipe, plan, device, deadline)
-    unplaced = recipe.model_dump(exclude={"data": {"path"}, "description": True})
-    checkpoint = Checkpoint(folder, fingerprint(unplaced, data.key, job.key))
+    unplaced = recipe.model_dump(exclude={"data": {"path", "unlabeled"}, "description": True})
+    checkpoint = Checkpoint(folder, fingerprint(unplaced, data.key, job.key, file_identity(Path(source.weights))))
     if checkpoint.has_stranger():
         if not may_restart:
             return None
         checkpoint.discard()
     job.run(checkpoint)
-    checkpoint.discard()
-    seconds, metrics = monotonic() - started, Run(folder).metrics
+    seconds, metrics = monotonic() - started, team.from_leader(lambda: Run(folder).metrics)
     if recipe.train.minutes and seconds > 1.05 * 60 * recipe.train.minutes:
         log.warning("This took %.0f s: loading and decoding alone nearly filled --minutes. Allow more time.", seconds)
     teacher = metrics["teacher"] or {}
@@ -132,6 +142,8 @@ def _distill(root: Path, folder: Path, recipe: Recipe, started: float, may_resta
         val_episodes=metrics.get("val_episodes"),
         val_count=len(data.val),
         train_count=len(data.train),
+        unlabeled_count=len(data.unlabelled),
+        copies=len(data.copies),
         skipped=len(data.unreadable),
         teacher=teacher.get("name"),
         teacher_val_top1=teacher.get("val_top1"),
@@ -144,6 +156,5 @@ def _distill(root: Path, folder: Path, recipe: Recipe, started: float, may_resta
 def _load_data(root: Path, recipe: Recipe, plan: TeacherPlan | None) -> TrainingData:
     teacher_side = plan.size if plan and not recipe.is_episodic else 0
     stored_side = max(round(recipe.student.size * _ROOM_FOR_CROPS), teacher_side)
-    if recipe.method == "distill":
-        return load_training_data(root, recipe.preprocessing, stored_side, recipe.data.val_fraction, recipe.seed)
-    return load_few_shot_data(root, recipe.preprocessing, stored_side, recipe.data.protocol, recipe.seed)
+    load = load_training_data if recipe.method == "distill" else load_few_shot_data
+    return load(root, recipe.preprocessing, stored_side, recipe.data, recipe.seed)

@@ -3,9 +3,10 @@
 import platform
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.metadata import distributions
 from pathlib import Path
 
-from edgekit.data.cache import cache_folder
+from edgekit.data.cache import cache_folder, stored_bytes
 from edgekit.runtime.errors import first_line
 from edgekit.runtime.hardware import hardware_kind, has_native_bf16, processor_name
 from edgekit.runtime.photos import usable_cores
@@ -47,6 +48,10 @@ def doctor() -> DoctorResult:
             libraries[name] = str(import_module(name).__version__)
         except Exception as error:  # a mismatched build raises anything
             problems.append(f"{name} does not load ({first_line(error)}). Reinstall it for: {needed_for}.")
+    for target, package in (("litert", "litert-torch"), ("coreml", "coremltools")):
+        libraries[package] = next(
+            (d.version for d in distributions(name=package)), f'absent; pip install ".[{target}]"'
+        )
     device = None
     if {"torch", "torchvision", "timm"} <= libraries.keys():
         from edgekit.training.compute import pick_device
@@ -57,7 +62,6 @@ def doctor() -> DoctorResult:
         libraries["tensorrt"] = f"{trt.__version__} on {gpu.name}"
     except NoTensorRT:
         libraries["tensorrt"] = "not usable here; run trt bundles with --device"
-    cached_bytes = sum(file.stat().st_size for file in cache_folder().glob("edgekit-entries/*/*"))
     return DoctorResult(
         edgekit=__version__,
         python=platform.python_version(),
@@ -69,5 +73,5 @@ def doctor() -> DoctorResult:
         libraries=libraries,
         problems=problems,
         cache=cache_folder(),
-        cache_mb=round(cached_bytes / 1e6, 1),
+        cache_mb=round(stored_bytes() / 1e6, 1),
     )

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from edgekit.data.outputs import claimed
 from edgekit.runtime.enrolment import EnrollResult, enroll_folder
 from edgekit.workflows.opening import open_bundle
 
@@ -11,6 +10,4 @@ def enroll(
     bundle: str | Path, data: str | Path, *, out: str | Path, replace: bool = False, force: bool = False
 ) -> EnrollResult:
     """Writes a bundle that also knows the class folders in `data`, or with `replace` only those. Nothing is trained."""
-    opened = open_bundle(bundle)
-    with claimed(Path(out), force):
-        return enroll_folder(opened, Path(data), Path(out), replace, force)
+    return enroll_folder(lambda: open_bundle(bundle), Path(data), Path(out), replace, force)

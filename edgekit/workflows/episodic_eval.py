@@ -11,7 +11,8 @@ from edgekit.data.episodes import Episodes
 from edgekit.data.pixels import decode_cached
 from edgekit.progress import log
 from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.folders import LabelledPhoto, evaluation_folder, read_classes
+from edgekit.runtime.folders import evaluation_part
+from edgekit.runtime.labels import LabelledPhoto
 from edgekit.runtime.model import Model
 
 _QUERIES = 15
@@ -71,7 +72,7 @@ def _novel_photos(model: Model, root: Path) -> tuple[list[LabelledPhoto], bool]:
     splits = fixed_splits(root)
     if splits is not None and not splits["novel"]:
         raise EdgekitError(f"{root} has no novel/ folder to test on. Add one, or name a folder of classes.")
-    photos = splits["novel"] if splits else read_classes(evaluation_folder(root))
+    photos = splits["novel"] if splits else evaluation_part(root)[0].photos()
     seen = {name.casefold() for name in model.seen_classes}
     unseen = [photo for photo in photos if photo.label.casefold() not in seen]
     return unseen or photos, bool(unseen)

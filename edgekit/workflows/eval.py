@@ -8,7 +8,8 @@ import numpy as np
 
 from edgekit.progress import log, progress
 from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.folders import evaluation_folder, match_classes, read_classes, split_named
+from edgekit.runtime.folders import evaluation_part
+from edgekit.runtime.labels import match_classes
 from edgekit.runtime.predictor import Predictor
 from edgekit.runtime.statistics import calibration_error, interval95
 from edgekit.workflows.episodic_eval import EpisodesResult, evaluate_episodes
@@ -61,8 +62,8 @@ def eval(
     if way is not None or shot is not None:
         way, shot = 5 if way is None else way, 1 if shot is None else shot
         return evaluate_episodes(opened, Path(data), way, shot, episodes, seed, threads)
-    folder = evaluation_folder(Path(data))
-    photos = match_classes(read_classes(folder), opened.classes, str(model))
+    part, held_out = evaluation_part(Path(data))
+    folder, photos = part.path, match_classes(part.photos(), opened.classes, str(model))
     predictor = Predictor(opened, threads)
     outcomes: dict[str, list[bool]] = {}
     answers = []
@@ -87,7 +88,7 @@ def eval(
         ece=calibration_error(confidences, correct),
         unknown=round(100 * float(flagged.mean()), 2),
         folder=folder,
-        held_out=split_named(folder.resolve().name) in ("test", "val"),
+        held_out=held_out,
         skipped=len(photos) - count,
         per_class={name: round(100 * sum(hits) / len(hits), 2) for name, hits in outcomes.items()},
         engine=predictor.runner.engine,

@@ -13,7 +13,6 @@ import onnx
 import torch
 
 from edgekit.data.dataset import report_unreadable
-from edgekit.data.outputs import claimed, unused_name
 from edgekit.progress import log
 from edgekit.quantize.evidence import as_episode, gather_evidence
 from edgekit.quantize.graph import Graph
@@ -27,7 +26,7 @@ from edgekit.runtime.files import expand_photos
 from edgekit.runtime.photos import Preprocessing, prepare_many, prepared
 from edgekit.runtime.runners import ModelFile
 from edgekit.runtime.runners.tensor_rt import TENSORRT
-from edgekit.runtime.staging import staged
+from edgekit.runtime.staging import claimed, staged, vacant_names
 from edgekit.runtime.support import Scorer
 from edgekit.runtime.text import engine_of
 from edgekit.runtime.verification import relative_error, verify_bundle
@@ -103,10 +102,10 @@ def export(
     if source.is_dir() and (data or architecture or size):
         raise EdgekitError(f"--data, --architecture and --size go with a checkpoint file, and {source} is a folder.")
     name = f"{source.stem if source.is_file() else source.resolve().name}-{(order.app or chosen_target).name}"
-    folder = Path(out) if out is not None else BUNDLES_FOLDER / name if force else unused_name(BUNDLES_FOLDER / name)
+    folder = Path(out) if out is not None else _default_folder(name, force)
     keep_freed_memory()
     connection = reach(device, [chosen_target.name]) if device is not None else nullcontext()
-    with claimed(folder, force), connection as board, TemporaryDirectory() as scratch:
+    with claimed(folder, MANIFEST, force), connection as board, TemporaryDirectory() as scratch:
         log.info("Exporting %s", source)
         if data is not None:
             import_checkpoint(source, Path(data), architecture, size, Path(scratch))
@@ -122,7 +121,7 @@ def export(
     return ExportResult(
         bundle=folder,
         target=chosen_target.name,
-        app=order.app and folder / order.app.name,
+        app=folder / order.app.name if order.app else None,
         profile=chosen_profile.name,
         precision=chosen.precision,
         val_top1=chosen.accuracy.val_top1,
@@ -136,7 +135,7 @@ def export(
 
 def _order(target: str | None, app: str | None, unknown_rate: float) -> Order:
     chosen_app = None if app is None else look_up("app", app, APPS)
-    if (target := target or (chosen_app and chosen_app.target)) is None:
+    if (target := target or (chosen_app.target if chosen_app else None)) is None:
         raise EdgekitError(f"Say what will run the model: --target {'|'.join(TARGETS)}, or --app {'|'.join(APPS)}.")
     chosen_target = look_up("target", target, TARGETS)
     if chosen_app and chosen_app.target != chosen_target.name:
@@ -145,6 +144,10 @@ def _order(target: str | None, app: str | None, unknown_rate: float) -> Order:
         raise EdgekitError(f"--unknown-rate is in percent of genuine photos, from 0 to 50, not {unknown_rate}.")
     chosen_target.check_installed()
     return Order(chosen_target, chosen_app, unknown_rate)
+
+
+def _default_folder(name: str, force: bool) -> Path:
+    return BUNDLES_FOLDER / name if force else next(vacant_names(BUNDLES_FOLDER / name, MANIFEST))
 
 
 def _time_on(board: Device, size: int, models: list[Written]) -> list[tuple[float, str]]:
@@ -204,7 +207,7 @@ def _prepare_trial(
     in_torch = TorchRunner(model, torch.device("cpu"))
     if not run.graph_suffices:
         head = open_head(ModelFile(target.name, head_files[0])) if head_files else None
-        sample, scorer = as_episode(sample, in_torch, Scorer(run.support(in_torch), head))
+        sample, scorer = as_episode(sample, in_torch, Scorer(run.support, head))
     evidence, own_photos = gather_evidence(sample, run.preprocessing, augment)
     evidence = replace(evidence, scorer=scorer)
     if calibration is None:

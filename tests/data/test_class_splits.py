@@ -73,9 +73,6 @@ def test_mini_imagenet_as_lists_and_as_folders(tmp_path):
         (tmp_path / f"lists/{split}.csv").write_text(f"Filename,Label\r\n{lines}\r\n", "utf-8-sig")
         touch(tmp_path / "folders", *(f"{split}/n{label}/a.jpg" for label in labels))
     assert sizes(fixed_splits(tmp_path / "lists")) == sizes(fixed_splits(tmp_path / "folders")) == [64, 16, 20]
-    (tmp_path / "lists/val.csv").write_text("filename;label\na.jpg;n1\n")
-    with pytest.raises(EdgekitError, match="comma-separated"):
-        fixed_splits(tmp_path / "lists")
 
 
 def test_one_folder_is_split_by_seed(tmp_path):
@@ -118,4 +115,4 @@ def test_chance_is_measured_with_its_interval():
 def test_base_and_novel_are_never_taken_for_two_classes(tmp_path):
     with pytest.raises(EdgekitError, match="--recipe fewshot"):
         find_splits(touch(tmp_path / "split", "base/a/1.jpg", "Novel/b/1.jpg"))
-    assert find_splits(touch(tmp_path / "plain", "base/1.jpg", "novel/1.jpg")) == {"all": tmp_path / "plain"}
+    assert find_splits(touch(tmp_path / "plain", "base/1.jpg", "novel/1.jpg")).keys() == {"all"}

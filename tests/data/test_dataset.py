@@ -1,23 +1,16 @@
-import os
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from samples import COLOURS, write_photos
+from samples import COLOURS, load, write_photos
 
 from edgekit import EdgekitError
-from edgekit.data import cache, pixels
-from edgekit.data.dataset import load_training_data
-from edgekit.data.splits import balanced_order, hold_out
+from edgekit.data import pixels
+from edgekit.data.splits import balanced_order, hold_out, with_rare_repeated
 from edgekit.runtime.photos import Preprocessing, prepare
 
 LABELS = st.lists(st.integers(0, 5), min_size=1, max_size=80).map(np.array)
-
-
-def load(root):
-    return load_training_data(root, Preprocessing(32, margin=0.05), 40, 0.2, seed=0)
 
 
 @given(LABELS, st.floats(0.01, 0.99), st.integers(0, 9))
@@ -29,6 +22,15 @@ def test_hold_out_is_a_seeded_stratified_partition(labels, fraction, seed):
     assert np.array_equal(val, hold_out(labels, fraction, seed)[1])
 
 
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 15)), min_size=1, max_size=60), st.integers(0, 9))
+def test_no_group_straddles_the_split_and_every_class_trains(photos, seed):
+    labels, groups = np.array(photos).T
+    train, val = hold_out(labels, 0.2, seed, groups)
+    assert sorted([*train, *val]) == list(range(len(labels)))
+    assert not set(groups[train]) & set(groups[val])
+    assert set(labels[train]) == set(labels)
+
+
 @given(LABELS, st.integers(1, 80))
 def test_every_prefix_of_the_balanced_order_is_balanced(labels, count):
     taken = np.bincount(labels[balanced_order(labels, 0)[:count]], minlength=6)
@@ -37,7 +39,7 @@ def test_every_prefix_of_the_balanced_order_is_balanced(labels, count):
 
 def test_classes_are_matched_by_name_across_splits(tmp_path):
     write_photos(tmp_path / "Train", 2, colours={"a": (0, 0, 0), "caf\u00e9": (0, 0, 0), "red": (0, 0, 0)})
-    write_photos(tmp_path / "valid", 1, colours={"cafe\u0301": (0, 0, 0), "RED": (0, 0, 0)})
+    write_photos(tmp_path / "valid", 1, seed=1, colours={"cafe\u0301": (0, 0, 0), "RED": (0, 0, 0)})
     data = load(tmp_path)
     assert data.classes == ["a", "caf\u00e9", "red"]
     assert sorted(data.labels[data.val]) == [1, 2]
@@ -55,9 +57,7 @@ def test_validation_pixels_are_those_of_prediction_and_bad_files_are_skipped(tmp
     data = load(tmp_path)
     assert list(data.unreadable) == [str(tmp_path / "red/broken.jpg")]
     assert (len(data.train), len(data.val)) == (12, 3)
-    assert np.array_equal(
-        data.val_pixels[0], prepare(tmp_path / data.paths[data.val[0]], Preprocessing(32, margin=0.05))
-    )
+    assert np.array_equal(data.val_pixels[0], prepare(data.files[data.val[0]], Preprocessing(32, margin=0.05)))
 
 
 @pytest.mark.parametrize(
@@ -88,10 +88,32 @@ def test_photos_are_decoded_once_until_they_change(tmp_path, monkeypatch):
     assert load(tmp_path).pixels[0].min() == 255
 
 
-def test_the_cache_drops_old_entries_beyond_its_cap(tmp_path, monkeypatch):
-    monkeypatch.setenv("EDGEKIT_CACHE", str(tmp_path))
-    monkeypatch.setattr(cache, "MAX_BYTES", 15)
-    old, recent, _ = (cache.cached("x", key, lambda f: (f / "a").write_bytes(bytes(10))) for key in "abc")
-    os.utime(old, (0, 0))
-    cache.cached("x", "d", lambda folder: None)
-    assert (old.exists(), recent.exists()) == (False, True)
+def test_rare_classes_are_repeated_only_where_they_are_far_rarer():
+    labels = np.repeat([0, 1, 2], [1000, 200, 10])
+    assert np.bincount(labels[with_rare_repeated(np.arange(len(labels)), labels)]).tolist() == [1000, 200, 70]
+
+
+def test_litter_nesting_links_and_a_class_of_one_photo(tmp_path):
+    root = write_photos(tmp_path / "data", 5, colours={"a b": (0, 0, 0), "麻雀": (200, 0, 0)})
+    write_photos(root, 1, seed=1, colours={"one": (0, 90, 0), "a b/nested": (0, 0, 90)})
+    for litter in (".ipynb_checkpoints", "__MACOSX", "one/.ipynb_checkpoints"):
+        write_photos(root, 1, colours={litter: (0, 0, 0)})
+    (root / ".DS_Store").touch()
+    (root / "linked").symlink_to(write_photos(tmp_path / "elsewhere", 3, seed=2) / "red")
+    before = sorted(root.rglob("*"))
+    data = load(root)
+    assert dict(zip(data.classes, np.bincount(data.labels), strict=True)) == {
+        "a b": 6,
+        "linked": 3,
+        "one": 1,
+        "麻雀": 5,
+    }
+    assert data.classes.index("one") in data.labels[data.train]
+    assert sorted(root.rglob("*")) == before  # so the folder may be read-only
+
+
+def test_too_many_classes_are_refused_before_any_photo_is_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgekit.runtime.labels.MAX_CLASSES", 2)
+    monkeypatch.setattr(pixels, "prepare_many", None)
+    with pytest.raises(EdgekitError, match="3 classes, and the limit is 2"):
+        load(write_photos(tmp_path, 1))

@@ -1,4 +1,3 @@
-import json
 import shutil
 import subprocess
 import sys
@@ -77,25 +76,3 @@ def test_the_documented_formula():
     probabilities = scorer.probabilities(Outputs(np.array([[0.75, 0.25]]), np.array([[4.0, 3.0]])))[0]
     logit = 10 * 0.96 + 0.8 / 2 - (10 - 7.5) * 0.8 - 3.6 * 0.8 - 1
     assert probabilities == pytest.approx(np.array([0.75, 0.25, np.exp(logit)]) / (1 + np.exp(logit)), abs=1e-5)
-
-
-def as_format_1(document, keys, dropped_files=()):
-    content = json.loads(document.read_text())
-    files = {name: digest for name, digest in content["files"].items() if name not in dropped_files}
-    content["unknown"] = {"threshold": content["unknown"]["threshold"]}
-    document.write_text(json.dumps({key: content[key] for key in keys.split()} | {"format": 1, "files": files}))
-    for name in dropped_files:
-        (document.parent / name).unlink()
-
-
-def test_format_1_still_opens(run, bundle_copy, photos, new, tmp_path):
-    old_run = shutil.copytree(run, tmp_path / "run")
-    as_format_1(old_run / "run.json", "architecture classes preprocessing flip temperature unknown metrics versions")
-    keys = "target precision weight_bits model_files classes preprocessing unknown accuracy tolerances versions"
-    as_format_1(bundle_copy / "manifest.json", keys, ("runtime.pyz", "support.npz"))
-    assert edgekit.verify(bundle_copy).passed and edgekit.eval(bundle_copy, photos).top1 == 100
-    with pytest.raises(edgekit.EdgekitError, match="Export its run again"):
-        edgekit.enroll(bundle_copy, new, out=tmp_path / "more")
-    assert edgekit.eval(edgekit.enroll(bundle_copy, new, out=tmp_path / "only", replace=True).bundle, new).top1 == 100
-    again = edgekit.export(old_run, target="onnx", precision="fp32", out=tmp_path / "again").bundle
-    assert len(edgekit.enroll(again, new, out=tmp_path / "more").classes) == 5

@@ -97,3 +97,20 @@ def test_walking_follows_links_but_not_loops_or_litter(tmp_path):
     (tmp_path / "real/loop").symlink_to(tmp_path / "real")
     (tmp_path / "link").symlink_to(tmp_path / "real")
     assert expand_photos([tmp_path / "link"]) == [str(tmp_path / "link/a.JPG")]
+
+
+@pytest.mark.parametrize("form", ["HEIF", "MPO", "TIFF", "BMP", "GIF", "WEBP", "AVIF"])
+def test_a_photo_is_read_by_its_content(tmp_path, form):
+    photos._enable_heic()
+    frames = {"save_all": True, "append_images": [Image.new("RGB", (120, 40))]} if form == "MPO" else {}
+    stripes().save(tmp_path / "a.JPG", form, **frames)
+    assert prepare(tmp_path / "a.JPG", Preprocessing(12, "pad"))[6, [0, 6, 11]].argmax(1).tolist() == [0, 1, 2]
+
+
+def test_a_huge_photo_shrinks_first_and_is_still_turned(tmp_path, monkeypatch):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    stripes().resize((1200, 400)).save(tmp_path / "a.png", exif=exif)
+    expected = prepare(tmp_path / "a.png", Preprocessing(12, "pad"))
+    monkeypatch.setattr(photos, "_HUGE_PIXELS", 100)
+    assert np.abs(prepare(tmp_path / "a.png", Preprocessing(12, "pad")) - expected.astype(int)).max() <= 3

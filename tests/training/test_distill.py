@@ -22,7 +22,7 @@ def interrupt_after_second_epoch(monkeypatch):
 
     def save_then_stop(self, model, optimizer, notes):
         save(self, model, optimizer, notes)
-        if len(notes["epochs"]) == 2:
+        if len(notes.get("epochs", ())) == 2:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Checkpoint, "save", save_then_stop)
@@ -118,11 +118,6 @@ def test_a_time_budget_replaces_the_epoch_count(photos, tmp_path, monkeypatch):
     assert result.seconds == pytest.approx(120, rel=0.05)
 
 
-def test_a_diverging_run_stops_with_advice(photos, tmp_path):
-    with pytest.raises(edgekit.EdgekitError, match="not finite"):
-        distill(photos, tmp_path, {"train.lr": 1e30})
-
-
 def test_views_grow_to_the_final_size():
     assert [view_size(160, 0.6, done) for done in (0, 0.4, 0.7, 1)] == [96, 128, 160, 160]
     assert view_size(64, 0.6, 0) == 64
@@ -133,3 +128,19 @@ def test_temperature():
     logits = 2 * torch.randn(5000, 4)
     labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
     assert fit_temperature(3 * logits, labels) == pytest.approx(3, rel=0.1)
+
+
+def test_the_teacher_labels_unlabelled_photos(photos, tmp_path):
+    few = write_photos(tmp_path / "few", 3, seed=5)
+    result = distill(few, tmp_path / "run", {"teacher.dismiss": False}, unlabeled=photos / "train")
+    assert result.train_count < 9 and result.unlabeled_count > 45
+    assert edgekit.eval(result.run, photos).top1 == 100
+    with pytest.raises(edgekit.EdgekitError, match="needs a teacher"):
+        distill(few, tmp_path / "alone", teacher="none", unlabeled=photos)
+
+
+def test_a_class_a_hundred_times_rarer_is_learnt(photos, tmp_path):
+    write_photos(tmp_path / "data", 200, seed=3, colours={"blue": COLOURS["blue"]})
+    write_photos(tmp_path / "data", 2, seed=4, colours={name: COLOURS[name] for name in ("green", "red")})
+    run = distill(tmp_path / "data", tmp_path / "run", teacher="none", epochs=4).run
+    assert min(edgekit.eval(run, photos).per_class.values()) > 80

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Callable
 
-from ..errors import EdgekitError, look_up, missing_library
+from ..errors import EdgekitError, first_line, look_up, missing_library
 from ..hardware import hardware_kind
 from .base import GraphRunner, ModelFile, Runner, Session
 from .core_ml import CoreMLSession
@@ -32,6 +32,12 @@ def open_session(file: ModelFile, threads: int = 0, plain: bool = False) -> Sess
         session = load(file, threads, plain or saturates)
     except ImportError as error:
         raise EdgekitError(missing_library(error)) from error
+    except EdgekitError:
+        raise
+    except Exception as error:  # each engine raises its own kinds
+        raise EdgekitError(
+            f"{file.path} does not load as {file.target} ({first_line(error)}). Upgrade the engine."
+        ) from error
     if saturates:
         session.stands_in_for = "the integer kernels of a CPU with VNNI, or of ARM"
     return session

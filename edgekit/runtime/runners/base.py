@@ -10,7 +10,7 @@ from typing import Callable
 import numpy as np
 
 from ..arrays import INPUT, Arrays, Outputs, Pixels
-from ..errors import EdgekitError
+from ..errors import EdgekitError, first_line
 
 # Larger batches fall out of the CPU's caches and get slower.
 BATCH_SIZE = 16
@@ -66,7 +66,14 @@ class Runner(ABC):
         return None
 
     def run(self, pixels: Pixels) -> Outputs:
-        outputs = self.execute(pixels)
+        try:
+            outputs = self.execute(pixels)
+        except (EdgekitError, MemoryError):
+            raise
+        except Exception as error:  # each engine raises its own kinds
+            raise EdgekitError(
+                f"{self.engine} cannot run the model ({first_line(error)}). If its manifest was edited, restore it."
+            ) from error
         if not all(np.isfinite(output).all() for output in outputs):
             raise EdgekitError(f"The model returned NaN on {self.engine}. Export it with --precision fp32.")
         return outputs

@@ -1,0 +1,71 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image, ImageEnhance
+from samples import command, load
+
+import edgekit
+
+
+def scene(seed):
+    return Image.fromarray(np.random.default_rng(seed).integers(256, size=(5, 6, 3), dtype=np.uint8)).resize((300, 250))
+
+
+def save(image, path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, **options)
+
+
+@pytest.fixture
+def root(tmp_path):
+    for seed in range(12):
+        save(scene(seed), tmp_path / f"train/{'ab'[seed % 2]}/{seed}.png")
+    return tmp_path
+
+
+def test_copies_and_bursts_stay_on_one_side(root):
+    for seed in range(12):
+        folder, shot = root / f"train/{'ab'[seed % 2]}", scene(seed)
+        save(shot.resize((150, 125)), folder / f"{seed}-small.jpg", quality=60)
+        save(ImageEnhance.Brightness(shot.crop((9, 6, 300, 250))).enhance(0.9), folder / f"{seed}-next.jpg")
+    data = load(root)
+    train, val = ({path.split(".")[0].split("-")[0] for path in data.paths(rows)} for rows in (data.train, data.val))
+    assert len(val) == 2 and not train & val
+
+
+def test_a_copy_of_a_validation_or_test_photo_does_not_train(root):
+    save(scene(0).resize((200, 167)), root / "val/a/0.jpg")
+    save(scene(1), root / "test/b/1.webp")
+    save(scene(1), root / "more/1.jpg")
+    save(scene(99), root / "more/99.jpg")
+    data = load(root, unlabeled=str(root / "more"))
+    assert (data.paths(data.copies), len(data.train)) == (["train/a/0.png", "train/b/1.png"], 10)
+    assert data.paths(data.unlabelled) == ["more/99.jpg"]
+    assert len(load(root, find_copies=False).train) == 12
+    shutil.copytree(root / "train/a", root / "test/a")
+    with pytest.raises(edgekit.EdgekitError, match="Every training photo of 'a' is a copy"):
+        load(root)
+
+
+def test_parts_on_one_rig_are_no_copies_and_can_still_be_split(tmp_path):
+    for index in range(20):
+        part = scene(0)
+        part.paste("black" if index % 2 else "white", (40 + 10 * index, 100, 50 + 10 * index, 110))
+        save(part, tmp_path / f"{'ab'[index % 2]}/{index}.png")
+    assert edgekit.check(tmp_path).duplicates == []
+    assert len(load(tmp_path).val) == 4
+
+
+def test_check_lists_what_is_wrong(root):
+    save(scene(0), root / "train/b/wrong.jpg")
+    save(scene(3), root / "test/b/leak.jpg")
+    save(scene(50), root / "test/c/new.jpg")
+    (root / "train/a/empty.jpg").touch()
+    result = json.loads(command("check", ".", "--json", cwd=root).stdout)
+    assert result["counts"] == {"train": {"a": 6, "b": 7}, "test": {"b": 1, "c": 1}}
+    assert list(result["unreadable"]) == ["train/a/empty.jpg"]
+    assert result["conflicts"] == [["train/a/0.png", "train/b/wrong.jpg"]]
+    assert result["across_splits"] == [["test/b/leak.jpg", "train/b/3.png"]]
+    assert "In test and not in train, so rename or remove: 'c'." in command("check", root).stdout

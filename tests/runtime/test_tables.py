@@ -1,0 +1,83 @@
+import csv
+import unicodedata
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import TINY
+
+import edgekit
+from edgekit.runtime.folders import find_splits
+
+FILES = ["images/1.jpg", "images/2.JPG", unicodedata.normalize("NFD", "images/deep/é 3.png")]
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("table")
+    for name in [*FILES, "images/twice.jpg", "images/deep/twice.jpg"]:
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).touch()
+    return folder
+
+
+def read(root, content=None):
+    if content is not None:
+        (root / "labels.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    splits = find_splits(root).items()
+    return {split: {photo.path[len(str(root)) + 1 :]: photo.label for photo in part.photos()} for split, part in splits}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "file,label\nimages/1.jpg,wren\nimages/2.JPG,wren\nimages/deep/é 3.png,tit\n",
+        "\ufeffsep=;\r\nMy birds;;\r\n;;\r\nSpecies;Notes;File Name\r\n"
+        "wren ;x;1.jpg\r\n;;\r\nWren;;2.jpg\r\ntit;;É 3.png\r\n",
+        "image_id\tbird\n1\twren\n2\twren\né 3\ttit\ntwice\t\n",
+        'Datei,Art\rC:\\me\\images\\1.jpg, "wren"\r./images/2.JPG,wren\rdeep\\é 3.png,tit\r1.jpg,wren\r',
+    ],
+)
+def test_a_table_as_people_save_it(root, content):
+    assert read(root, content) == {"all": dict(zip(FILES, ["wren", "wren", "tit"], strict=True))}
+
+
+@given(
+    st.lists(st.text('ab ,;"=é麻', min_size=1).map(str.strip).filter(bool), min_size=3, max_size=3),
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.permutations(range(3)),
+)
+def test_any_labels_come_back(root, labels, separator, quoting, order):
+    with (root / "labels.csv").open("w", encoding="utf-8", newline="") as file:
+        rows = [["Label", "Path"], *([labels[index], FILES[index]] for index in order)]
+        csv.writer(file, delimiter=separator, quoting=quoting).writerows(rows)
+    assert read(root) == {"all": dict(zip(FILES, labels, strict=True))}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("file,label\n1.jpg,a\n1.jpg,b\n", "'a' in line 2 and 'b' in line 3"),
+        ("file,label\ntwice.jpg,a\n", "could be"),
+        ("file,label\n1.jpg,wren, house\n", "line 2, has more cells"),
+        ("file,x,y\n1.jpg,a,b\n", "Call them 'file' and 'label'"),
+        ("file,label,split\n1.jpg,a,dev\n", "the split 'dev'"),
+        ("file,label\n", "labels no photo"),
+        ("file,label\n1.jpg,é\n".encode("cp1252"), "CSV UTF-8"),
+    ],
+)
+def test_an_ambiguous_table_names_the_cause(root, content, message):
+    with pytest.raises(edgekit.EdgekitError, match=message):
+        read(root, content)
+
+
+def test_every_command_takes_a_table(photos, bundle, tmp_path):
+    rows = [f"{path},{path.parent.name},{path.parents[1].name.title()}" for path in photos.glob("*/*/*.jpg")]
+    table = tmp_path / "mine.csv"
+    table.write_text("\n".join(["photo,class,set", *rows]))
+    assert edgekit.check(table).counts["test"] == {"blue": 7, "green": 7, "red": 7}
+    run = edgekit.distill(table, out=tmp_path / "run", overrides=TINY, teacher="none").run
+    result = edgekit.eval(run, table)
+    assert (result.top1, result.count, result.held_out) == (100, 21, True)
+    assert edgekit.enroll(bundle, table, out=tmp_path / "bundle", replace=True).enrolled["red"] == 30

@@ -1,0 +1,91 @@
+import errno
+import multiprocessing
+import os
+import random
+import signal
+from itertools import count
+from pathlib import Path
+from time import monotonic
+
+import pytest
+from samples import QUICK, distill_with_cache, write_photos
+
+import edgekit
+from edgekit.runtime.staging import is_vacant
+from edgekit.training.runs import Run
+
+# Each process is forked from one that has done the slow imports.
+processes = multiprocessing.get_context("forkserver")
+processes.set_forkserver_preload(["edgekit.workflows.distill", "torch._dynamo"])
+
+
+@pytest.fixture(scope="module")
+def few_photos(tmp_path_factory):
+    return write_photos(tmp_path_factory.mktemp("few"), 12)
+
+
+def started(photos, folder):
+    process = processes.Process(target=distill_with_cache, args=(photos, folder))
+    process.start()
+    return process
+
+
+def finish(photos, folder):
+    process, begun = started(photos, folder), monotonic()
+    process.join()
+    assert process.exitcode == 0
+    return monotonic() - begun
+
+
+def test_twenty_kills_at_random_moments_resume_to_the_same_weights(few_photos, tmp_path):
+    seconds, moments, kills = finish(few_photos, tmp_path / "unbroken"), random.Random(0), 0
+    for trial in count():
+        folder = tmp_path / str(trial)
+        process = started(few_photos, folder)
+        process.join(moments.uniform(0, seconds))
+        if process.is_alive():
+            os.kill(process.pid, signal.SIGKILL if trial % 4 else signal.SIGINT)
+        process.join()
+        if is_vacant(folder / "run", "run.json", ".edgekit-resume"):
+            kills += 1
+            finish(few_photos, folder)
+        assert Run(folder / "run").id == Run(tmp_path / "unbroken/run").id
+        if kills == 20:
+            break
+
+
+def test_a_full_disk_at_any_write_loses_nothing(few_photos, tmp_path, monkeypatch):
+    """Each attempt fails at the first file that no attempt has failed at."""
+    expected = Run(edgekit.distill(few_photos, out=tmp_path / "unbroken", overrides=QUICK).run).id
+    monkeypatch.setenv("EDGEKIT_CACHE", str(tmp_path / "cache"))
+    failed, real_open = set(), Path.open
+
+    def filling_open(path, mode="r", *arguments, **options):
+        file = real_open(path, mode, *arguments, **options)
+        if "w" in mode and path not in failed and not path.name.endswith((".json", ".txt", ".yaml")):
+            failed.add(path)
+            file.close()
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return file
+
+    monkeypatch.setattr(Path, "open", filling_open)
+    while not (tmp_path / "run/run.json").exists():
+        try:
+            edgekit.distill(few_photos, out=tmp_path / "run", overrides=QUICK)
+        except OSError as error:
+            assert error.errno == errno.ENOSPC
+    assert len(failed) > 10
+    assert Run(tmp_path / "run").id == expected
+    assert not list((tmp_path / "run").glob(".*"))
+
+
+def test_a_diverging_run_keeps_its_last_good_checkpoint(few_photos, tmp_path, monkeypatch):
+    expected = Run(edgekit.distill(few_photos, out=tmp_path / "unbroken", overrides=QUICK).run).id
+    with monkeypatch.context() as patch, pytest.raises(edgekit.EdgekitError, match=r"not finite in epoch 3.*Lower"):
+        patch.setattr("edgekit.training.loop.Schedule.rate", diverging(edgekit.training.loop.Schedule.rate))
+        edgekit.distill(few_photos, out=tmp_path / "run", overrides=QUICK)
+    assert Run(edgekit.distill(few_photos, out=tmp_path / "run", overrides=QUICK).run).id == expected
+
+
+def diverging(rate):
+    return lambda schedule, done: 1e38 if schedule.epochs == 3 and done > 0.7 else rate(schedule, done)
