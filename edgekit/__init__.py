@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from edgekit.workflows.export import export
     from edgekit.workflows.predict import predict
     from edgekit.workflows.recipes import recipes
+    from edgekit.workflows.report import report
     from edgekit.workflows.verify import verify
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "export",
     "predict",
     "recipes",
+    "report",
     "verify",
 ]
 

@@ -2,6 +2,12 @@
 description: DINOv2-S teaches a MobileNetV4 at 160 px. Under ten minutes for 3,000 photos on two cores.
 method: distill         # or a few-shot one: fewshot, or on episodes protonet, rsad or ffsnet
 seed: 0
+report: true            # write report.html into the run
+
+budget:                 # with these, timings on the target choose student.model and student.size
+  ms: null              # for one photo on one thread
+  target: null
+  device: null          # ssh://USER@HOST; null means this machine
 
 data:
   path: null            # the folder to use when DATA is left out; null means ./data
@@ -64,6 +70,7 @@ train:
   start_size: 0.6       # views start at this share of the student's size, and grow
   device: auto          # cuda, mps or cpu
   precision: auto       # fp32, bf16 or fp16
+  tensorboard: false    # log each epoch to tensorboard/ in the run
 
 episodes:               # few-shot methods; an episode shrinks to what the data has
   way: 5

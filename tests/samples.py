@@ -24,6 +24,7 @@ TINY = {
     "train.lr": 0.003,
     "train.batch_size": 8,
     "train.device": "cpu",
+    "report": False,
 }
 QUICK = TINY | {"train.epochs": 3}
 
@@ -37,6 +38,7 @@ TINY_EPISODES = {
     "train.epochs": 2,
     "train.batch_size": 8,
     "train.device": "cpu",
+    "report": False,
     "episodes.way": 3,
     "episodes.shot": 2,
     "episodes.queries": 2,

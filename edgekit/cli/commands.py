@@ -81,6 +81,9 @@ def distill(
     minutes: Annotated[float | None, Option(metavar="M", help="A time budget for the whole command.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="For the split and for training.")] = None,
     unlabeled: Annotated[Path | None, Option(metavar="FOLDER", help="More photos, for the teacher to label.")] = None,
+    latency: Annotated[str | None, Option(metavar="TIME", help="Such as 2ms. Timings then choose the student.")] = None,
+    target: Annotated[str | None, Option(metavar=_TARGETS, help="What --latency is measured with.")] = None,
+    device: Device = None,
     assignments: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe key.")] = None,
     force: Force = False,
     json: Json = False,
@@ -101,13 +104,16 @@ def distill(
         minutes=minutes,
         seed=seed,
         unlabeled=unlabeled,
+        latency=latency,
+        target=target,
+        device=device,
         overrides=overrides,
         force=force,
         started=_STARTED,
     )
     if not team.is_follower():
         text.show(result, printing.distill, json)
-        printing.name_next("export", result.run, "--target", "onnx")
+        printing.name_next("export", result.run, "--target", target or "onnx", *_on(device))
 
 
 @app.command()
@@ -168,14 +174,15 @@ def export(
 def predict(
     model: Model,
     photos: Annotated[list[str], Argument(metavar="PHOTO_OR_FOLDER...", help="Folders are walked.")],
+    explain: Annotated[bool, Option("--explain", help="With a run, save a heat map of each answer.")] = False,
+    out: Annotated[Path, Option(metavar="FOLDER", help="For the heat maps.")] = Path("explanations"),
     threads: Threads = 0,
     json: Json = False,
 ) -> None:
     """Label photos. Exits with 2 if one could not be read."""
-    from edgekit.runtime.predictor import stream_predictions
-    from edgekit.workflows.opening import open_model
+    from edgekit.workflows.predict import stream
 
-    status = text.show_predictions(stream_predictions(open_model(model), photos, threads), json)
+    status = text.show_predictions(stream(model, photos, threads, out if explain else None), json)
     printing.name_next("eval", model, "LABELLED_PHOTOS")
     raise typer.Exit(status)
 
@@ -243,6 +250,16 @@ def enroll(
     """Add classes from a few photos each, without training."""
     text.show(edgekit.enroll(bundle, data, out=out, replace=replace, force=force), text.enrolment, json)
     printing.name_next("predict", out, "PHOTO_OR_FOLDER")
+
+
+@app.command()
+def report(
+    run: Annotated[Path | None, Argument(help="[default: the newest under ./runs]")] = None, json: Json = False
+) -> None:
+    """Write a run's report.html: what to ship, and what the model gets wrong."""
+    result = edgekit.report(run)
+    text.show(result, printing.report, json)
+    printing.name_next("export", result.run, "--target", "onnx")
 
 
 @app.command()

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from edgekit.workflows.eval import EvalResult
     from edgekit.workflows.export import ExportResult
     from edgekit.workflows.recipes import Listing
+    from edgekit.workflows.report import ReportResult
 
 _LISTED = 10
 _NO_ENGINE = " TensorRT is not usable here, so no engine was built."
@@ -55,6 +56,10 @@ def check(result: CheckResult) -> str:
     return "\n".join([table(rows), *([*lines, *result.remarks] or ["No problems found."])])
 
 
+def report(result: ReportResult) -> str:
+    return f"Wrote {result.report} ({result.size_mb:.1f} MB). It shows some of your photos."
+
+
 def cache(result: CacheResult) -> str:
     freed = f"Freed {result.freed_mb:.0f} MB. " if result.freed_mb else ""
     return f"{freed}{result.folder} holds {result.size_mb:.0f} MB, and is capped at {result.cap_mb / 1000:g} GB."
@@ -73,6 +78,7 @@ def distill(result: DistillResult) -> str:
     return (
         f"Top-1 on {subject}{skipped}:\n{table(rows)}\n"
         f"Wrote {result.run} in {result.seconds:.0f} s. It holds a sample of your photos."
+        + (f"\nOpen {result.report} to see what it gets wrong." if result.report else "")
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgekit.models.classifier import Classifier, Deployed
+from edgekit.models.classifier import Classifier, Deployed, as_maps
 
 
 class Head(nn.Module):
@@ -35,9 +35,12 @@ class FewShotModel(nn.Module):
         return self.embed_normalised(self.classifier.normalise(images))
 
     def embed_normalised(self, images: Tensor) -> Tensor:
+        return self.embed_unpooled(self.classifier.backbone.forward_features(images))
+
+    def embed_unpooled(self, unpooled: Tensor) -> Tensor:
         if self.head.metric == "head":
-            return self.classifier.maps_of_normalised(images).flatten(1)
-        features: Tensor = self.classifier.backbone(images)
+            return as_maps(unpooled, self.classifier.backbone).flatten(1)
+        features: Tensor = self.classifier.backbone.forward_head(unpooled)
         return features if self.projection is None else self.projection(features)
 
     def episode(self, images: Tensor, shot: int) -> tuple[Tensor, Tensor]:

@@ -106,9 +106,6 @@ class Classifier(nn.Module):
         unpooled = self.backbone.forward_features(self.normalise(images))
         return self.backbone.forward_head(unpooled), as_maps(unpooled, self.backbone)
 
-    def maps_of_normalised(self, images: Tensor) -> Tensor:
-        return as_maps(self.backbone.forward_features(images), self.backbone)
-
     def forward(self, images: Tensor) -> Scores:
         features, maps = self.extract(images)
         return Scores(self.head(features), features, maps)

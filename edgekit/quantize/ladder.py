@@ -19,6 +19,7 @@ Judge = Callable[[str, Int8Model], bool]
 # What each mixed rung leaves of the error of the one before. The rungs do not depend on the limit, so
 # the --max-drop that a refusal names is sure to be accepted.
 _ERROR_SHARES = (0.4,) * 4
+_PHOTOS_FOR_THE_REPORT = 2  # where nothing is decided by the sensitivity
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,13 @@ class Material:
 
 
 def climb(graph: Graph, profile: Profile, rounds_outputs: bool, material: Material, judge: Judge) -> dict[str, float]:
-    """Returns each tensor's sensitivity, if the climb got as far as measuring it."""
+    """Returns each tensor's sensitivity."""
     pixels = material.calibration
     log.info("Calibrating on %d photos", len(pixels))
     uncorrected = Int8Model.calibrated(graph, profile, rounds_outputs, pixels)
     model = corrected(uncorrected, pixels)
     if judge("post-training", model):
-        return {}
+        return measure_sensitivity(uncorrected, pixels[:_PHOTOS_FOR_THE_REPORT])
 
     sensitivity = measure_sensitivity(uncorrected, pixels)
     for error_share in _ERROR_SHARES:

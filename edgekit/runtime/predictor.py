@@ -37,12 +37,14 @@ class Prediction:
     probabilities: Floats | None = None  # in the order of `Predictor.classes`
     embedding: Floats | None = None
     margin: float = 0.0  # how far above the threshold for `unknown`
+    explanation: str | None = None  # the heat map's file, if one was asked for
 
     def to_json(self) -> dict[str, Any]:
         if self.error is not None:
             return {"path": self.path, "error": self.error}
         confidence = round(self.confidence, 6)
-        return {"path": self.path, "label": self.label, "confidence": confidence, "unknown": self.unknown}
+        answer = {"path": self.path, "label": self.label, "confidence": confidence, "unknown": self.unknown}
+        return {**answer, "explanation": self.explanation} if self.explanation else answer
 
 
 class Predictor:

@@ -12,28 +12,28 @@ import sys
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import IO, Iterator
+from typing import IO, Iterator, Sequence
 
 from .errors import EdgekitError
 
 _STAGING, _LOCK = ".edgekit-staging", ".edgekit-lock"
 
 
-def is_vacant(out: Path, marker: str, spared: str = "") -> bool:
-    """Absent, empty but for the entry `spared`, or left unfinished by a command that wrote the same kind of thing."""
+def is_vacant(out: Path, marker: str, spared: Sequence[str] = ()) -> bool:
+    """Absent, empty but for the entries `spared`, or left unfinished by a command that wrote the same kind of thing."""
     if not out.is_dir():
         return not out.exists()
-    return _flag(out, marker).exists() or {e.name for e in out.iterdir()} <= {_STAGING, _LOCK, ".DS_Store", spared}
+    return _flag(out, marker).exists() or {e.name for e in out.iterdir()} <= {_STAGING, _LOCK, ".DS_Store", *spared}
 
 
-def vacant_names(path: Path, marker: str, spared: str = "") -> Iterator[Path]:
+def vacant_names(path: Path, marker: str, spared: Sequence[str] = ()) -> Iterator[Path]:
     """Those of `path`, `path-2`, `path-3` and so on that are vacant."""
     names = (path.with_name(f"{path.name}-{number}") if number > 1 else path for number in count(1))
     return (name for name in names if is_vacant(name, marker, spared))
 
 
 @contextmanager
-def claimed(out: Path, marker: str, force: bool, spared: str = "") -> Iterator[None]:
+def claimed(out: Path, marker: str, force: bool, spared: Sequence[str] = ()) -> Iterator[None]:
     """Reserves the output folder for this process."""
     if out.exists() and not out.is_dir():
         raise EdgekitError(f"{out} is a file. Choose a folder for --out.")

@@ -100,6 +100,7 @@ def _prediction(answer: dict[str, Any]) -> str:
     if "error" in answer:
         return f"{answer['path']}\terror: {answer['error']}"
     flag = "\tunknown" if answer["unknown"] else ""
+    flag += f"\t{answer['explanation']}" if "explanation" in answer else ""
     return f"{answer['path']}\t{answer['label']}\t{answer['confidence']:.3f}{flag}"
 
 

@@ -97,6 +97,7 @@ class TrainSettings(Strict):
     start_size: PositiveShare
     device: Literal["auto", "cpu", "cuda", "mps"]
     precision: Literal["auto", "fp32", "bf16", "fp16"]
+    tensorboard: bool
 
 
 class EpisodeSettings(Strict):
@@ -134,10 +135,18 @@ class FfsnetSettings(Strict):
     top_k: PositiveInt
 
 
+class BudgetSettings(Strict):
+    ms: PositiveFloat | None
+    target: Name | None
+    device: Name | None
+
+
 class Recipe(Strict):
     description: str
     method: Literal["distill", "fewshot", "protonet", "rsad", "ffsnet"]
     seed: Annotated[int, Field(ge=0, lt=2**32)]
+    report: bool
+    budget: BudgetSettings
     data: DataSettings
     teacher: TeacherSettings
     student: StudentSettings
@@ -188,6 +197,11 @@ def load_recipe(name_or_path: str | Path = "default", overrides: Mapping[str, An
         raise EdgekitError(
             "The method fewshot distills an embedding, so it needs a teacher and losses.feature above 0."
         )
+    budget = recipe.budget
+    if bool(budget.ms) != bool(budget.target) or (budget.device and not budget.ms):
+        raise EdgekitError("A budget needs both a time and what runs the model, such as --latency 2ms --target onnx.")
+    if budget.ms and recipe.is_episodic:
+        raise EdgekitError(f"--latency chooses a pretrained student, which {recipe.method} does not use. Try fewshot.")
     if recipe.data.unlabeled and (recipe.is_episodic or not has_teacher or not losses.needs_teacher):
         raise EdgekitError(
             "--unlabeled needs a teacher to learn from. Use the default or the fewshot recipe, with one."

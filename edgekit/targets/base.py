@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 import onnx
 
-from edgekit.quantize.verdict import Rounding
+from edgekit.quantize.verdict import Rounding, Written
 from edgekit.runtime.errors import EdgekitError
+from edgekit.runtime.runners import ModelFile
 from edgekit.settings.profile import Precision, Profile
 
 
@@ -31,6 +33,12 @@ class Target:
 
     def opset_for(self, profile: Profile) -> int:
         return min(profile.opset, self.highest_opset)
+
+    def written(self, model: onnx.ModelProto, precision: Precision, profile: Profile, scratch: Path) -> Written:
+        folder = Path(mkdtemp(dir=scratch))
+        files = self.write(self.adapt(model, profile), precision, folder / "model")
+        weight_bits = profile.weight_bits if precision == "int8" else None
+        return Written(folder, files, ModelFile(self.name, files[0], precision, weight_bits))
 
     def check_installed(self) -> None:
         if self.extra_module and find_spec(self.extra_module) is None:

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ class Checkpoint:
 
     run: Path
     key: str
+    on_saving: Callable[[dict[str, Any]], None] | None = None  # gets the notes
 
     @property
     def _path(self) -> Path:
@@ -60,6 +62,8 @@ class Checkpoint:
             partial.replace(self._path)
         finally:
             partial.unlink(missing_ok=True)
+        if self.on_saving:
+            self.on_saving(notes)
 
     def notes(self) -> dict[str, Any] | None:
         """What `save` was told, or None if there is nothing to resume."""

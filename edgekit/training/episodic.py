@@ -22,6 +22,7 @@ from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.compute import Compute, pick_compute
 from edgekit.training.fewshot_metrics import episode_accuracy
 from edgekit.training.loop import Batches, BatchLosses, Epoch, Schedule, adamw, sgd, shuffled, train
+from edgekit.training.saving import CLOSING_SECONDS, REPORT_SECONDS
 
 _PRETRAINING_SHARE = 0.3  # of a time budget
 _CLOSING_VALIDATIONS = 4  # what the last epoch's validation and writing the run take together
@@ -64,7 +65,9 @@ class EpisodicTraining:
         if deadline is not None:
             started = monotonic()
             self._validate()
-            deadline -= _CLOSING_VALIDATIONS * (monotonic() - started) + 1
+            deadline -= (
+                _CLOSING_VALIDATIONS * (monotonic() - started) + CLOSING_SECONDS + REPORT_SECONDS * self._recipe.report
+            )
         if history.epochs:
             phases = phases[[phase.name for phase in phases].index(history.epochs[-1]["phase"]) :]
         for position, phase in enumerate(phases):

@@ -19,7 +19,7 @@ from edgekit.runtime.folders import find_splits
 from edgekit.settings.recipe import load_recipe
 from edgekit.training.compute import Compute
 from edgekit.training.inference import apply
-from edgekit.training.saving import save_run
+from edgekit.training.saving import Destination, save_run
 
 _CHECKED_EACH = 6  # training photos of each class, to confirm the class order
 
@@ -48,7 +48,7 @@ def import_checkpoint(file: Path, root: Path, architecture: str | None, size: in
     )
     rows = _output_rows(model, data, config.get("label_names"), file)
     model.head.load_state_dict({name: value[rows] for name, value in model.head.state_dict().items()})
-    save_run(out, model, data, recipe, {"val_held_out": held_out})
+    save_run(Destination(out), model, data, recipe, {"val_held_out": held_out})
 
 
 def _load(source: Source, size: int, class_count: int, root: Path) -> Classifier:

@@ -1,6 +1,8 @@
 """From a new student and its data to a written run: by distillation, or on episodes."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -18,9 +20,10 @@ from edgekit.settings.recipe import Recipe
 from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.episodic import EpisodicTraining
 from edgekit.training.fewshot_metrics import embedding_accuracy
+from edgekit.training.findings import mask_pictures, student_suspects, teacher_findings, teacher_suspects
 from edgekit.training.metrics import top1
 from edgekit.training.saliency import foreground_masks
-from edgekit.training.saving import save_few_shot_run, save_run
+from edgekit.training.saving import Destination, save_few_shot_run, save_run
 from edgekit.training.student import StudentTraining
 from edgekit.training.teacher_plans import TeacherPlan
 from edgekit.training.teaching import Classroom, Lessons
@@ -36,6 +39,7 @@ class _Job:
     plan: TeacherPlan | None
     device: torch.device
     deadline: float | None
+    add_report: Callable[[Path], None] | None
     key: str | None = None  # stands for what the job uses beside the recipe and the photos
 
     def _metrics(self, history: History, teacher: dict[str, Any] | None) -> dict[str, Any]:
@@ -55,14 +59,25 @@ class DistillationJob(_Job):
     def run(self, checkpoint: Checkpoint) -> None:
         lessons = self._classroom.teach(self.plan) if self.plan else None
         teacher = self._describe(lessons) if lessons else None
+        findings = team.from_leader(lambda: self._findings(lessons)) if lessons and self.add_report else {}
         training = StudentTraining(self.student, self.data, lessons, self.recipe, self.device)
         history = training.run(checkpoint, self.deadline)
         metrics = {**self._metrics(history, teacher), "val_top1": history.epochs[-1]["val_top1"]}
+        if self.add_report and not lessons:
+            preprocessing = self.recipe.preprocessing
+            findings = {"suspects": team.from_leader(lambda: student_suspects(self.student, self.data, preprocessing))}
+        out = Destination(checkpoint.run, findings, self.add_report)
         if self.data.val_classes:
             model = training.few_shot_model()
-            team.from_leader(lambda: save_few_shot_run(checkpoint.run, model, self.data, self.recipe, metrics))
+            team.from_leader(lambda: save_few_shot_run(out, model, self.data, self.recipe, metrics))
         else:
-            team.from_leader(lambda: save_run(checkpoint.run, self.student, self.data, self.recipe, metrics))
+            team.from_leader(lambda: save_run(out, self.student, self.data, self.recipe, metrics))
+
+    def _findings(self, lessons: Lessons) -> dict[str, Any]:
+        return {
+            "teacher": teacher_findings(lessons.classifier(self.data.classes), self.data, self.recipe.seed),
+            "suspects": [] if self.data.val_classes else teacher_suspects(lessons.logits, self.data),
+        }
 
     def _fitted_to_budget(self, plan: TeacherPlan, seconds: float) -> TeacherPlan | None:
         fitted = self._classroom.affordable(plan, seconds)
@@ -108,7 +123,9 @@ class EpisodicJob(_Job):
         history = training.run(checkpoint, self.deadline)
         best = max(epoch.get("val_top1", 0) for epoch in history.epochs)
         metrics = {**self._metrics(history, None), "val_top1": best}
-        team.from_leader(lambda: save_few_shot_run(checkpoint.run, self._model, self.data, self.recipe, metrics))
+        findings = {} if self._masks is None else {"masks": mask_pictures(self._masks, self.data)}
+        out = Destination(checkpoint.run, findings, self.add_report)
+        team.from_leader(lambda: save_few_shot_run(out, self._model, self.data, self.recipe, metrics))
 
     def _with_head(self, classifier: Classifier) -> FewShotModel:
         method = self.recipe.method

@@ -37,7 +37,8 @@ from edgekit.training.prototypes import classifier_support
 RUN_FORMAT = 2
 RUNS_FOLDER = Path("runs")
 WEIGHTS, SAMPLE, SPLIT = "student.safetensors", "photos.safetensors", "split.json"
-_TRAIN_SAMPLE, _VAL_SAMPLE = 640, 1000
+FINDINGS = "findings.json"
+TRAIN_SAMPLE, VAL_SAMPLE = 640, 1000
 Loaded = TypeVar("Loaded", bound=nn.Module)
 
 
@@ -51,8 +52,8 @@ class Sample:
 
     @classmethod
     def of(cls, data: TrainingData, seed: int) -> "Sample":
-        train = balanced_sample(data.train, data.labels, _TRAIN_SAMPLE, seed)
-        val = balanced_order(data.labels[data.val], seed)[:_VAL_SAMPLE]
+        train = balanced_sample(data.train, data.labels, TRAIN_SAMPLE, seed)
+        val = balanced_order(data.labels[data.val], seed)[:VAL_SAMPLE]
         return cls(data.pixels[train], data.val_pixels[val], data.labels[data.val[val]])
 
 
@@ -86,6 +87,7 @@ class Run(Model):
                 self.architecture, RANDOM, document.get("attention", "none"), document.get("pool", "auto")
             )
             self._few_shot: dict[str, Any] = document.get("few_shot") or {}
+            self.budget: dict[str, Any] = dict(document.get("budget") or {})
             self._support: dict[str, Any] | None = document.get("support")
             self.graph_suffices = not self._few_shot
             if self._few_shot and not self._support:
@@ -141,6 +143,9 @@ class Run(Model):
         """Paths of the `train` and `val` photos, relative to the data folder."""
         split: dict[str, list[str]] = json.loads(self._file(SPLIT).read_bytes())
         return split
+
+    def findings(self) -> dict[str, Any]:
+        return dict(json.loads(self._file(FINDINGS).read_bytes())) if FINDINGS in self._hashes else {}
 
     def _loaded(self, model: Loaded) -> Loaded:
         try:

@@ -1,8 +1,8 @@
 """Writing a run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -32,23 +32,34 @@ from edgekit.training.inference import apply
 from edgekit.training.metrics import fit_temperature, top1
 from edgekit.training.open_set import fit_unknown
 from edgekit.training.prototypes import classifier_support, few_shot_support
-from edgekit.training.runs import RUN_FORMAT, SAMPLE, SPLIT, WEIGHTS, Sample, library_versions
+from edgekit.training.runs import FINDINGS, RUN_FORMAT, SAMPLE, SPLIT, TRAIN_SAMPLE, WEIGHTS, Sample, library_versions
 
-_PHOTOS_FOR_PROTOTYPES = 640
+# What a time budget must leave, beside running the model: for writing and leaving Python, and for the report's plots.
+CLOSING_SECONDS, REPORT_SECONDS = 1.0, 3.0
 _NOTICE = """\
 This folder is an edgekit run. It contains photos: photos.safetensors holds the pixels of a sample of the
-training and validation photos, and split.json names them all. Share a bundle (`edgekit export`), not this.
+training and validation photos, the report shows some, and split.json names them all.
+Share a bundle (`edgekit export`), not this.
 """
 
 
-def save_run(out: Path, student: Classifier, data: TrainingData, recipe: Recipe, metrics: dict[str, Any]) -> None:
+@dataclass(frozen=True)
+class Destination:
+    folder: Path
+    findings: dict[str, Any] = field(default_factory=dict)
+    add_report: Callable[[Path], None] | None = None  # gets the whole run, before that moves into place
+
+
+def save_run(
+    out: Destination, student: Classifier, data: TrainingData, recipe: Recipe, metrics: dict[str, Any]
+) -> None:
     """Fits the temperature and the rule for `unknown` on the validation photos, and writes the run."""
     compute, sample = _compute_of(student), Sample.of(data, recipe.seed)
     labels, features = torch.from_numpy(sample.val_labels), embed(student.features, sample.val_pixels, compute)
     logits = student.head(torch.from_numpy(features).to(compute.device)).detach().cpu()
     temperature = fit_temperature(logits, labels)
     val = Outputs((logits / temperature).softmax(1).numpy(), features)
-    rows = balanced_sample(data.train, data.labels, max(_PHOTOS_FOR_PROTOTYPES, 4 * len(data.classes)))
+    rows = balanced_sample(data.train, data.labels, max(TRAIN_SAMPLE, 4 * len(data.classes)))
     embeddings = apply(
         student.features,
         lambda batch: as_images(prepared(data.pixels[batch], recipe.preprocessing), compute.device),
@@ -63,7 +74,7 @@ def save_run(out: Path, student: Classifier, data: TrainingData, recipe: Recipe,
 
 
 def save_few_shot_run(
-    out: Path, model: FewShotModel, data: TrainingData, recipe: Recipe, metrics: dict[str, Any]
+    out: Destination, model: FewShotModel, data: TrainingData, recipe: Recipe, metrics: dict[str, Any]
 ) -> None:
     """`metrics` must hold `val_top1`."""
     support, unknown = few_shot_support(model, data, recipe.preprocessing, _compute_of(model))
@@ -85,7 +96,7 @@ def _compute_of(model: nn.Module) -> Compute:
 
 @contextmanager
 def _writing(
-    out: Path,
+    out: Destination,
     model: nn.Module,
     source: Source,
     data: TrainingData,
@@ -95,7 +106,7 @@ def _writing(
     metrics: dict[str, Any],
 ) -> Iterator[dict[str, Any]]:
     """Yields the document, for what each kind of run adds."""
-    with staged(out, RUN_FILE, RESUME_FOLDER) as folder:
+    with staged(out.folder, RUN_FILE, RESUME_FOLDER) as folder:
         weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
         (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights))
         (folder / SAMPLE).write_bytes(safetensors.numpy.save(vars(Sample.of(data, recipe.seed))))
@@ -103,6 +114,7 @@ def _writing(
         (folder / "NOTICE.txt").write_text(_NOTICE, "utf-8")
         split = {name: data.paths(getattr(data, name)) for name in ("train", "val", "copies")}
         write_json(folder / SPLIT, {**split, "unreadable": list(data.unreadable)})
+        write_json(folder / FINDINGS, out.findings)
         document = {
             "format": RUN_FORMAT,
             "architecture": source.name,
@@ -113,8 +125,11 @@ def _writing(
             "flip": recipe.augment.flip,
             "support": support.save(folder),
             "unknown": asdict(unknown),
+            "budget": recipe.budget.ms and {"ms": recipe.budget.ms, "target": recipe.budget.target},
             "metrics": {**metrics, "val_count": len(data.val)},
             "versions": library_versions("torch", "timm"),
         }
         yield document
         write_json(folder / RUN_FILE, {**document, "files": hash_files(folder)})
+        if out.add_report:
+            out.add_report(folder)

@@ -24,15 +24,17 @@ from edgekit.settings.recipe import Recipe
 from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.compute import fast_pointwise, pick_compute
 from edgekit.training.fewshot_metrics import episode_accuracy
+from edgekit.training.findings import MOST_PHOTOS_FOR_THE_STUDENT
 from edgekit.training.inference import batches
 from edgekit.training.loop import Epoch, Schedule, adamw, shuffled, train
 from edgekit.training.metrics import clearly_better, top1, validation_answers
+from edgekit.training.runs import TRAIN_SAMPLE, VAL_SAMPLE
+from edgekit.training.saving import CLOSING_SECONDS, REPORT_SECONDS
 from edgekit.training.teaching import Lessons
 
 _VIEWS_WANTED, _FEWEST_EPOCHS, _MOST_EPOCHS = 64_000, 10, 80
 _FULL_SIZE_FROM = 0.7  # the share of training after which views have the final size
 _PHOTOS_FOR_HEADS = 4000
-_CLOSING_SECONDS = 1.0  # writing the run, and leaving Python
 
 
 def epoch_count(recipe: Recipe, photos: int) -> int:
@@ -84,8 +86,7 @@ class StudentTraining:
         started = monotonic()
         self._validate(resumed or Epoch())
         if deadline is not None:
-            # The last epoch validates, and so does writing the run.
-            deadline -= 2 * (monotonic() - started) + _CLOSING_SECONDS
+            deadline -= self._closing_seconds((monotonic() - started) / len(self._data.val))
         schedule = Schedule(epoch_count(self._recipe, len(self._rows())), self._recipe.seed, settings.decay, deadline)
         with fast_pointwise(method, self._device):
             for epoch in train(
@@ -100,6 +101,15 @@ class StudentTraining:
     def few_shot_model(self) -> FewShotModel:
         """The student, with its projection into the teacher's space as the embedding."""
         return FewShotModel(self._student, CosineHead(self._student.map_shape, None), self._method.to_features)
+
+    def _closing_seconds(self, per_photo: float) -> float:
+        """For the last validation, the run's temperature and prototypes, and the report."""
+        val, train = len(self._data.val), len(self._data.train)
+        photos = val + min(val, VAL_SAMPLE) + min(train, max(TRAIN_SAMPLE, 4 * len(self._data.classes)))
+        if not self._recipe.report:
+            return per_photo * photos + CLOSING_SECONDS
+        photos += min(val, VAL_SAMPLE) + (0 if self._lessons else min(train, MOST_PHOTOS_FOR_THE_STUDENT))
+        return per_photo * photos + CLOSING_SECONDS + REPORT_SECONDS
 
     def _rows(self) -> Indices:
         data, is_taught = self._data, self._history.teacher_dismissed_after is None

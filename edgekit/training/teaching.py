@@ -15,7 +15,7 @@ from edgekit.data.augment import as_images, random_views, resized
 from edgekit.data.cache import Chunks, cached, entry_path, fingerprint, is_whole
 from edgekit.data.dataset import TrainingData
 from edgekit.data.splits import balanced_sample, with_rare_repeated
-from edgekit.models.classifier import Scores
+from edgekit.models.classifier import Classifier, Scores
 from edgekit.models.heads import fit_components, fit_discriminant
 from edgekit.models.teacher import Teacher
 from edgekit.progress import log, progress
@@ -49,7 +49,15 @@ class Lessons:
             return Scores(*(read(rows).to(device) for read in (self.logits, self.features, self._maps)))
 
     def live_teacher(self, classes: list[str]) -> Teacher:
-        teacher = self.plan.build(classes)
+        return self._loaded(self.plan.classifier(classes))
+
+    def classifier(self, classes: list[str]) -> Classifier:
+        classifier = self.plan.classifier(classes)
+        self._loaded(classifier)  # the teacher is made of its layers
+        return classifier.eval()
+
+    def _loaded(self, classifier: Classifier) -> Teacher:
+        teacher = Teacher(classifier, tunes_whole=self.plan.views is not None)
         teacher.load_state_dict(self._tuned, strict=False)
         return teacher.requires_grad_(False)
 

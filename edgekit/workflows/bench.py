@@ -1,9 +1,11 @@
 """`edgekit bench`."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 from edgekit.progress import log
 from edgekit.remote.device import reach
+from edgekit.reporting.records import record_measurement
 from edgekit.runtime.benching import BenchResult, bench_bundles, check_settings
 from edgekit.workflows.opening import open_bundle
 
@@ -24,8 +26,10 @@ def bench(
     opened = [open_bundle(bundle) for bundle in bundles]
     log.info("Timing %s", ", ".join(map(str, bundles)))
     if device is None:
-        return bench_bundles(
-            [str(bundle) for bundle in bundles], threads, batch, seconds, str(photo) if photo else None
-        )
-    with reach(device, (bundle.target for bundle in opened)) as board:
-        return board.bench(opened, threads, batch, seconds, Path(photo) if photo else None)
+        results = bench_bundles(list(map(str, bundles)), threads, batch, seconds, str(photo) if photo else None)
+    else:
+        with reach(device, (bundle.target for bundle in opened)) as board:
+            results = board.bench(opened, threads, batch, seconds, Path(photo) if photo else None)
+    for bundle, result in zip(opened, results, strict=True) if batch == 1 else ():  # the report times single photos
+        record_measurement(bundle, "bench", asdict(result))
+    return results

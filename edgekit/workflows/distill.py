@@ -17,23 +17,29 @@ from edgekit.data.dataset import TrainingData, load_few_shot_data, load_training
 from edgekit.data.pixels import file_identity
 from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
-from edgekit.progress import log
+from edgekit.progress import log, progress
+from edgekit.reporting.records import REPORT
 from edgekit.runtime.documents import RUN_FILE
-from edgekit.runtime.errors import EdgekitError
+from edgekit.runtime.errors import EdgekitError, first_line
 from edgekit.runtime.staging import claimed, vacant_names
+from edgekit.settings.loading import merged
 from edgekit.settings.recipe import Recipe, load_recipe
 from edgekit.training.checkpoints import RESUME_FOLDER, Checkpoint
 from edgekit.training.compute import keep_freed_memory, pick_device
 from edgekit.training.jobs import DistillationJob, EpisodicJob
 from edgekit.training.runs import RUNS_FOLDER, Run
 from edgekit.training.teacher_plans import TeacherPlan, plan_teacher
+from edgekit.training.tracking import TENSORBOARD_FOLDER, check_tensorboard, log_last_epoch
+from edgekit.workflows.budget import choose_student, milliseconds
 
+_UNFINISHED = (RESUME_FOLDER, TENSORBOARD_FOLDER)
 _ROOM_FOR_CROPS = 1.4  # the cached side over the student's
 
 
 @dataclass(frozen=True)
 class DistillResult:
     run: Path
+    report: Path | None
     classes: list[str]
     student: str
     size: int
@@ -63,6 +69,9 @@ def distill(
     minutes: float | None = None,
     seed: int | None = None,
     unlabeled: str | Path | None = None,
+    latency: str | float | None = None,
+    target: str | None = None,
+    device: str | None = None,
     overrides: Mapping[str, Any] | None = None,
     force: bool = False,
     started: float | None = None,
@@ -71,6 +80,7 @@ def distill(
 
     `teacher="none"` trains the student alone. `overrides` maps recipe keys, such as "train.lr", to values.
     `unlabeled` is a folder of more photos, which the teacher labels.
+    With `latency`, such as "2ms", timings for `target`, here or on `device`, choose the student and its size.
     `started` is the `time.monotonic()` from which `minutes` counts; by default, this call.
     """
     started = monotonic() if started is None else started
@@ -84,17 +94,25 @@ def distill(
         "student.size": size,
     }
     named |= {"train.epochs": epochs, "train.minutes": minutes, "seed": seed}
+    named |= {"budget.ms": None if latency is None else milliseconds(latency)}
+    named |= {"budget.target": target, "budget.device": device}
     changes: dict[str, Any] = {"train.minutes": None} if epochs is not None else {}
     changes |= overrides or {}
     changes |= {key: str(v) if isinstance(v, Path) else v for key, v in named.items() if v is not None}
     settings = load_recipe(recipe, changes)
+    if settings.train.tensorboard:
+        check_tensorboard()
     root = Path(settings.data.path or "data").expanduser()
     name = Path(os.path.normpath((root.parent if root.is_file() else root).absolute())).name
-    folders = vacant_names(RUNS_FOLDER / name, RUN_FILE, RESUME_FOLDER) if out is None else iter([Path(out)])
+    folders = vacant_names(RUNS_FOLDER / name, RUN_FILE, _UNFINISHED) if out is None else iter([Path(out)])
     with team.joined():
         while folder := team.from_leader(lambda: next(folders, None)):
             with ExitStack() as held:
-                team.from_leader(partial(held.enter_context, claimed(folder, RUN_FILE, force, RESUME_FOLDER)))
+                team.from_leader(partial(held.enter_context, claimed(folder, RUN_FILE, force, _UNFINISHED)))
+                if settings.budget.ms:
+                    given = merged({}, changes).get("student", {})
+                    choice = team.from_leader(partial(choose_student, root, settings, given, folder / RESUME_FOLDER))
+                    settings = load_recipe(recipe, changes | choice)
                 if result := _distill(root, folder, settings, started, force and out is not None):
                     return result
     raise EdgekitError(
@@ -121,9 +139,15 @@ def _distill(root: Path, folder: Path, recipe: Recipe, started: float, may_resta
 
     torch.manual_seed(recipe.seed)
     model = Classifier(source, student.size, len(data.classes))  # before the teacher, so that a mistake shows at once
-    job = (EpisodicJob if recipe.is_episodic else DistillationJob)(model, data, recipe, plan, device, deadline)
-    unplaced = recipe.model_dump(exclude={"data": {"path", "unlabeled"}, "description": True})
-    checkpoint = Checkpoint(folder, fingerprint(unplaced, data.key, job.key, file_identity(Path(source.weights))))
+    add_report = partial(_add_report, folder) if recipe.report else None
+    job = (EpisodicJob if recipe.is_episodic else DistillationJob)(
+        model, data, recipe, plan, device, deadline, add_report
+    )
+    unplaced = recipe.model_dump(
+        exclude={"data": {"path", "unlabeled"}, "train": {"tensorboard"}, "description": True, "report": True}
+    )
+    key = fingerprint(unplaced, data.key, job.key, file_identity(Path(source.weights)))
+    checkpoint = Checkpoint(folder, key, partial(log_last_epoch, folder) if recipe.train.tensorboard else None)
     if checkpoint.has_stranger():
         if not may_restart:
             return None
@@ -135,6 +159,7 @@ def _distill(root: Path, folder: Path, recipe: Recipe, started: float, may_resta
     teacher = metrics["teacher"] or {}
     return DistillResult(
         run=folder,
+        report=folder / REPORT if recipe.report and (folder / REPORT).exists() else None,
         classes=data.classes + data.val_classes,
         student=source.name,
         size=student.size,
@@ -151,6 +176,18 @@ def _distill(root: Path, folder: Path, recipe: Recipe, started: float, may_resta
         epochs=metrics["epochs"][-1]["number"],
         seconds=round(seconds, 1),
     )
+
+
+def _add_report(folder: Path, staging: Path) -> None:
+    from edgekit.reporting.analysis import write_report
+
+    try:
+        with progress("Report", 1):
+            write_report(Run(staging), folder)
+    except OSError:
+        raise
+    except Exception as error:  # an unusual student must not cost its run
+        log.warning("There is no report (%s). `edgekit report` tries again.", first_line(error))
 
 
 def _load_data(root: Path, recipe: Recipe, plan: TeacherPlan | None) -> TrainingData:

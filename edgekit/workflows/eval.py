@@ -1,12 +1,14 @@
 """`edgekit eval`."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import overload
 
 import numpy as np
 
 from edgekit.progress import log, progress
+from edgekit.reporting.records import record_measurement
+from edgekit.runtime.bundle import Bundle
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.folders import evaluation_part
 from edgekit.runtime.labels import match_classes
@@ -81,7 +83,7 @@ def eval(
         raise EdgekitError(f"No photo in {folder} can be read.")
     confidences, correct, flagged = np.array(answers).T
     share = float(correct.mean())
-    return EvalResult(
+    result = EvalResult(
         top1=round(100 * share, 2),
         ci95=round(interval95(share, count), 2),
         count=count,
@@ -94,3 +96,6 @@ def eval(
         engine=predictor.runner.engine,
         stands_in_for=predictor.runner.stands_in_for,
     )
+    if held_out and isinstance(opened, Bundle):
+        record_measurement(opened, "eval", asdict(result))
+    return result

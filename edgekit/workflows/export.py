@@ -5,11 +5,10 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import TemporaryDirectory
 from time import monotonic
 
 import numpy as np
-import onnx
 import torch
 
 from edgekit.data.dataset import report_unreadable
@@ -19,6 +18,7 @@ from edgekit.quantize.graph import Graph
 from edgekit.quantize.ladder import Material
 from edgekit.quantize.verdict import Candidate, Trial, Written
 from edgekit.remote.device import Device, reach
+from edgekit.reporting.records import record_export
 from edgekit.runtime.arrays import Pixels
 from edgekit.runtime.bundle import MANIFEST, Bundle, open_head
 from edgekit.runtime.errors import EdgekitError, PhotoError, look_up
@@ -118,6 +118,9 @@ def export(
             write_bundle(staging, opened, order, trial, verdict, head_files)
             verified_with = _verified(Bundle(staging), board)
     chosen = verdict.chosen
+    _warn_if_over_budget(opened, chosen_target, chosen)
+    if data is None:
+        record_export(source, Bundle(folder))
     return ExportResult(
         bundle=folder,
         target=chosen_target.name,
@@ -148,6 +151,12 @@ def _order(target: str | None, app: str | None, unknown_rate: float) -> Order:
 
 def _default_folder(name: str, force: bool) -> Path:
     return BUNDLES_FOLDER / name if force else next(vacant_names(BUNDLES_FOLDER / name, MANIFEST))
+
+
+def _warn_if_over_budget(run: Run, target: Target, chosen: Candidate) -> None:
+    is_real = chosen.timed_on or not chosen.stands_in_for
+    if is_real and str(run.budget.get("target")).lower() == target.name and (chosen.p50_ms or 0) > run.budget["ms"]:
+        log.warning("It takes %.2f ms, over the %g ms that this run was made for.", chosen.p50_ms, run.budget["ms"])
 
 
 def _time_on(board: Device, size: int, models: list[Written]) -> list[tuple[float, str]]:
@@ -196,12 +205,6 @@ def _prepare_trial(
     head_files: list[Path],
     scratch: Path,
 ) -> Trial:
-    def write(model: onnx.ModelProto, precision: Precision) -> Written:
-        folder = Path(mkdtemp(dir=scratch))
-        files = target.write(target.adapt(model, profile), precision, folder / "model")
-        weight_bits = profile.weight_bits if precision == "int8" else None
-        return Written(folder, files, ModelFile(target.name, files[0], precision, weight_bits))
-
     augment = AugmentSettings(min_crop=0.7, flip=run.flip, colour=0.1)
     model, sample, scorer = run.deployed(), run.sample(), None
     in_torch = TorchRunner(model, torch.device("cpu"))
@@ -219,6 +222,7 @@ def _prepare_trial(
         )
 
     graph = Graph(trace(model, run.classes, target.opset_for(profile)))
+    write = partial(target.written, profile=profile, scratch=scratch)
     trial = Trial(graph, profile, target.rounding, write, evidence, material, max_drop)
     # Three photos, where tracing saw two: a frozen batch size shows here.
     some = evidence.views[:3]

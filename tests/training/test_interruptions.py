@@ -46,7 +46,7 @@ def test_twenty_kills_at_random_moments_resume_to_the_same_weights(few_photos, t
         if process.is_alive():
             os.kill(process.pid, signal.SIGKILL if trial % 4 else signal.SIGINT)
         process.join()
-        if is_vacant(folder / "run", "run.json", ".edgekit-resume"):
+        if is_vacant(folder / "run", "run.json", [".edgekit-resume"]):
             kills += 1
             finish(few_photos, folder)
         assert Run(folder / "run").id == Run(tmp_path / "unbroken/run").id

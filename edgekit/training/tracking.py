@@ -1,0 +1,26 @@
+"""Each epoch's figures, for TensorBoard."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from edgekit.runtime.errors import EdgekitError
+
+TENSORBOARD_FOLDER = "tensorboard"
+
+
+def check_tensorboard() -> None:
+    if find_spec("tensorboard") is None:
+        raise EdgekitError("train.tensorboard needs TensorBoard. Run: pip install tensorboard")
+
+
+def log_last_epoch(run: Path, history: dict[str, Any]) -> None:
+    from torch.utils.tensorboard import SummaryWriter
+
+    step, epoch = len(history["epochs"]), history["epochs"][-1]
+    # Purging hides what an earlier or an interrupted run logged from this step on.
+    with SummaryWriter(str(run / TENSORBOARD_FOLDER), purge_step=step, filename_suffix=f".{step:05}") as writer:
+        for name, loss in epoch["losses"].items():
+            writer.add_scalar(f"loss/{name}", loss, step)
+        if "val_top1" in epoch:
+            writer.add_scalar("validation/top1", epoch["val_top1"], step)

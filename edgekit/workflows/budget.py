@@ -1,0 +1,138 @@
+"""`distill --latency`: the most promising student that is fast enough on the real target."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from edgekit.data.cache import fingerprint
+from edgekit.models.backbones import RANDOM, find_source
+from edgekit.models.classifier import Classifier, Deployed
+from edgekit.progress import log
+from edgekit.quantize.graph import Graph
+from edgekit.quantize.int8 import Int8Model
+from edgekit.quantize.qdq import to_qdq
+from edgekit.remote.device import Device, reach
+from edgekit.runtime.documents import write_json
+from edgekit.runtime.errors import EdgekitError, look_up
+from edgekit.runtime.folders import find_splits, training_part
+from edgekit.runtime.hardware import hardware_kind
+from edgekit.runtime.timing import race
+from edgekit.settings.profile import Precision, load_profile
+from edgekit.settings.recipe import Recipe
+from edgekit.targets import TARGETS, Target
+from edgekit.targets.tracing import trace
+
+_LARGE, _MEDIUM = "mobilenetv3_large_100.ra_in1k", "mobilenetv4_conv_small.e2400_r224_in1k"
+_SMALL = "mobilenetv3_small_100.lamb_in1k"
+# The most promising first.
+_SHORT_LIST = [
+    *((_LARGE, size) for size in (224, 192, 160)),
+    *((_MEDIUM, size) for size in (192, 160)),
+    (_SMALL, 160),
+    (_MEDIUM, 128),
+    *((_SMALL, size) for size in (128, 96, 64)),
+]
+_HEADROOM = 0.85  # timings vary, and the real INT8 model may keep some layers in float
+_MOST_THAT_INT8_GAINS = 4
+_FEW_SHOT_WIDTH = 384
+_UNITS = {"us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1e3}
+
+
+def milliseconds(latency: str | float) -> float:
+    """Takes a time such as "2ms" or "0.5 s", or a number of milliseconds."""
+    found = re.fullmatch(rf"(\d*\.?\d+)\s*({'|'.join(_UNITS)})?", str(latency).strip().lower())
+    if not found or not float(found[1]):
+        raise EdgekitError(f"--latency takes a time above 0, such as 2ms or 0.5ms, not '{latency}'.")
+    return float(found[1]) * _UNITS[found[2] or "ms"]
+
+
+def choose_student(root: Path, recipe: Recipe, given: Mapping[str, Any], notes: Path) -> dict[str, Any]:
+    """Recipe keys. A `given` model or size stays. The folder `notes` keeps the choice for a resumed run."""
+    student = recipe.student
+    keeps_model = "model" in given or student.model not in dict(_SHORT_LIST)
+    options = [
+        (student.model if keeps_model else name, student.size if "size" in given else size)
+        for name, size in _SHORT_LIST
+    ]
+    options = list(dict.fromkeys(sorted(options, key=lambda option: -option[1]) if keeps_model else options))
+    note = notes / f"{fingerprint(options, recipe.budget.model_dump())}.json"
+    if not note.exists():
+        name, size = _search(root, recipe, options)
+        notes.mkdir(exist_ok=True)
+        write_json(note.with_suffix(".partial"), {"student.model": name, "student.size": size})
+        note.with_suffix(".partial").replace(note)
+    return dict(json.loads(note.read_bytes()))
+
+
+def _search(root: Path, recipe: Recipe, options: list[tuple[str, int]]) -> tuple[str, int]:
+    budget, target = recipe.budget, look_up("target", str(recipe.budget.target), TARGETS)
+    target.check_installed()
+    if load_profile(target.default_profile).phone and not budget.device:
+        raise _not_the_real_device(target)
+    width = _FEW_SHOT_WIDTH
+    if recipe.method == "distill":
+        width = len({photo.label for photo in training_part(root, find_splits(root)).photos()})
+    limit = _HEADROOM * (budget.ms or 0)
+    with reach(budget.device, [target.name]) if budget.device else nullcontext() as board:
+        clock = _Clock(recipe, target, board, width, limit)
+        *others, (name, size) = options
+        if (fastest := clock.time(name, size, exactly=True)) > limit:
+            raise EdgekitError(
+                f"No student fits into {budget.ms:g} ms on {target.name}. The fastest, {name} at {size} px, takes "
+                f"{fastest:.2f} ms. With room for variation, that needs --latency {fastest / _HEADROOM + 0.005:.2f}ms."
+            )
+        chosen = next((option for option in others if clock.time(*option) <= limit), (name, size))
+    log.info("Training %s at %d px, the most promising within %g ms", *chosen, budget.ms)
+    return chosen
+
+
+@dataclass(frozen=True)
+class _Clock:
+    """Times untrained students, in the precisions that `export` may ship."""
+
+    recipe: Recipe
+    target: Target
+    board: Device | None
+    width: int  # of the last layer
+    limit: float
+
+    def time(self, name: str, size: int, exactly: bool = False) -> float:
+        """Unless `exactly`, INT8 is tried only where it could change the outcome."""
+        profile, student = load_profile(self.target.default_profile), self.recipe.student
+        source = find_source("student", name, RANDOM, student.attention, student.pool)
+        model = Deployed(Classifier(source, size, self.width), 1.0)
+        graph = Graph(trace(model, list(map(str, range(self.width))), self.target.opset_for(profile)))
+        pixels = np.random.default_rng(0).integers(256, size=(2, size, size, 3), dtype=np.uint8)
+        floating = next(precision for precision in profile.prefer if precision != "int8")
+        ms = self._timed(graph.to_onnx(), floating, pixels)
+        timing_decides = self.board is not None or hardware_kind() in profile.hardware
+        if timing_decides and self.limit < ms and (exactly or ms < _MOST_THAT_INT8_GAINS * self.limit):
+            quick = profile.model_copy(update={"range_estimator": "minmax"})
+            rounded = Int8Model.calibrated(graph, quick, self.target.rounding == "inputs and outputs", pixels)
+            ms = min(ms, self._timed(to_qdq(rounded, pixels), "int8", pixels))
+        log.info("%s at %d px: %.2f ms", name, size, ms)
+        return ms
+
+    def _timed(self, model: Any, precision: Precision, pixels: Any) -> float:
+        with TemporaryDirectory() as folder:
+            written = self.target.written(model, precision, load_profile(self.target.default_profile), Path(folder))
+            if self.board:
+                return float(self.board.race([(written.model, written.files)], pixels.shape[1])[0]["p50_ms"])
+            runner = written.open_runner(threads=1)
+            if runner.stands_in_for:
+                raise _not_the_real_device(self.target)
+            return race([runner], pixels[:1], 0.3)[0]
+
+
+def _not_the_real_device(target: Target) -> EdgekitError:
+    return EdgekitError(
+        f"This machine's timings say nothing about {target.name} on its real device. "
+        "For a Linux board, add --device ssh://HOST. Otherwise choose --student and --size yourself."
+    )
