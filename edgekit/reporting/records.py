@@ -49,6 +49,13 @@ def record_measurement(bundle: Bundle, kind: str, result: dict[str, Any]) -> Non
                     refresh(run)
 
 
+def discard_stale_report(run: Path, run_id: str) -> None:
+    """That of a run which this one replaced, where no new report took its place."""
+    if _read(run / _FOLDER / _ANALYSIS).get("run_id", run_id) != run_id:
+        (run / REPORT).unlink(missing_ok=True)
+        (run / _FOLDER / _ANALYSIS).unlink()
+
+
 def refresh(run: Path) -> None:
     if analysis := _read(run / _FOLDER / _ANALYSIS):
         from edgekit.reporting.page import render

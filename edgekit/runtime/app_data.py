@@ -34,6 +34,8 @@ def write_app_data(folder: Path, runner: Runner, manifest: dict[str, Any]) -> No
     description = {
         **{key: manifest[key] for key in ("classes", "precision")},
         "model": manifest["model_files"][0].partition("/")[0],
+        # Those of the model file's own probabilities, which stay when enrolment replaces the classes.
+        "modelClasses": manifest.get("seen_classes", manifest["classes"])[: expected.probabilities.shape[1]],
         "preprocessing": {**manifest["preprocessing"], "grey": PAD_COLOUR[0]},
         "scoring": {
             "cosine": support.metric == "cosine",

@@ -29,7 +29,7 @@ python3 runtime.pyz enroll CLASS_FOLDERS --out NEW_BUNDLE
 
 From Python, put `runtime.pyz` on `sys.path` and use `edgekit.runtime.Predictor`.
 
-The accuracy in `manifest.json` and the threshold for `unknown` were measured before enrolment.
+The accuracy in `manifest.json` was measured before enrolment.
 
 This folder holds no photo. `support.npz` holds stored features: the mean embedding of each class's photos. For a class
 of few photos, that can reveal roughly what they show.

@@ -94,7 +94,7 @@ def _parsed(table: Path) -> tuple[_Columns, list[tuple[int, list[str]]]]:
                         break
                     file, label = sorted(filled, key=lambda index: not _names_a_photo([cells[index]]))
                     return _Columns(file, label, None, [""] * len(cells)), rows[position:]
-                columns = _columns_of(cells)
+                columns = _columns_of(cells, table)
                 if columns:
                     return columns, rows[position + 1 :]
     except (UnicodeDecodeError, csv.Error) as error:
@@ -106,12 +106,14 @@ def _names_a_photo(cells: list[str]) -> bool:
     return any(PurePosixPath(cell).suffix.lower() in PHOTO_SUFFIXES for cell in cells)
 
 
-def _columns_of(header: list[str]) -> _Columns | None:
+def _columns_of(header: list[str], table: Path) -> _Columns | None:
     names = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
     file, label, split = (
         next((names.index(name) for name in known.split() if name in names), None) for known in (_FILE, _LABEL, _SPLIT)
     )
     others = [index for index, name in enumerate(names) if name and index not in (file, split)]
+    if None not in (file, split) and not others:
+        raise EdgekitError(f"{table} has files and splits, and no labels. Add a column called 'label'.")
     label = others[0] if label is None and len(others) == 1 and names[file or 0] != "id" else label
     return None if file is None or label is None else _Columns(file, label, split, header)
 

@@ -18,7 +18,7 @@ from edgekit.data.pixels import file_identity
 from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
 from edgekit.progress import log, progress
-from edgekit.reporting.records import REPORT
+from edgekit.reporting.records import REPORT, discard_stale_report
 from edgekit.runtime.documents import RUN_FILE
 from edgekit.runtime.errors import EdgekitError, first_line
 from edgekit.runtime.staging import claimed, vacant_names
@@ -153,6 +153,7 @@ def _distill(root: Path, folder: Path, recipe: Recipe, started: float, may_resta
             return None
         checkpoint.discard()
     job.run(checkpoint)
+    team.from_leader(lambda: discard_stale_report(folder, Run(folder).id))
     seconds, metrics = monotonic() - started, team.from_leader(lambda: Run(folder).metrics)
     if recipe.train.minutes and seconds > 1.05 * 60 * recipe.train.minutes:
         log.warning("This took %.0f s: loading and decoding alone nearly filled --minutes. Allow more time.", seconds)

@@ -60,6 +60,8 @@ def test_a_few_shot_report_and_heat_map(page, class_splits, tmp_path):
     assert all(part in text for part in ("3-way 1-shot, over", "Similarity", "Foreground masks", "Davies-Bouldin"))
     (answer,) = edgekit.predict(run, class_splits / "base/hue000/0.jpg", explain=tmp_path / "maps")
     assert Image.open(answer.explanation).size == (448, 448)
+    edgekit.distill(class_splits, out=run, recipe="protonet", overrides=TINY_EPISODES, force=True)
+    assert not (run / "report.html").exists()
 
 
 def test_explain_never_writes_over_a_file_and_needs_a_run(run, bundle, photos, tmp_path):

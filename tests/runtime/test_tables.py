@@ -64,6 +64,7 @@ def test_any_labels_come_back(root, labels, separator, quoting, order):
         ("file,x,y\n1.jpg,a,b\n", "Call them 'file' and 'label'"),
         ("file,label,split\n1.jpg,a,dev\n", "the split 'dev'"),
         ("file,label\n", "labels no photo"),
+        ("file,split\n1.jpg,train\n", "no labels"),
         ("file,label\n1.jpg,é\n".encode("cp1252"), "CSV UTF-8"),
     ],
 )

@@ -69,7 +69,7 @@ def test_the_ios_app_holds_a_classifier_with_an_image_input(run, odd_classes, tm
     data = enrolled / "ios/Sources/EdgeKit/Model"
     description = load_spec(str(data / "model.mlpackage")).description
     assert (description.input[0].type.imageType.width, description.predictedFeatureName) == (32, "classLabel")
-    assert len(manifest_of(data)["classes"]) == 5
+    assert (len(manifest_of(data)["classes"]), manifest_of(data)["modelClasses"]) == (5, ["blue", "green", "red"])
     assert not any("onerror" in source.read_text() for source in enrolled.rglob("*.swift"))
 
 

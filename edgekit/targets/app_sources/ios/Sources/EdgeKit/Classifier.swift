@@ -82,10 +82,8 @@ public final class Classifier {
         guard let embedding = result.featureValue(for: "embedding")?.multiArrayValue else {
             throw ClassifierError.missingOutput
         }
-        // After `enroll --replace`, these are other classes than the manifest's.
-        let labels = model.modelDescription.classLabels as? [String] ?? []
         let byName = result.featureValue(for: "classLabel_probs")?.dictionaryValue ?? [:]
-        let probabilities = try labels.map { label -> Float in
+        let probabilities = try manifest.modelClasses.map { label -> Float in
             guard let value = byName[label] else { throw ClassifierError.missingOutput }
             return value.floatValue
         }

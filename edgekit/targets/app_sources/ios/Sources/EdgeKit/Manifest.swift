@@ -3,6 +3,7 @@ import Foundation
 struct Manifest: Decodable {
     let classes: [String]
     let model: String
+    let modelClasses: [String]
     let preprocessing: Preprocessing
     let scoring: Scoring
     let selfTest: References
