@@ -1,11 +1,19 @@
-description: DINOv2-S's embedding in a MobileNetV4, for classes that are enrolled later. The best few-shot recipe.
+description: DINOv2-S's embedding in a MobileNetV3-large, for classes that are enrolled later. The best few-shot recipe.
 method: fewshot
 teacher:
+  size: 140
   tune_epochs: 0        # tuning to the base classes would cost what it knows of others
   dismiss: false
+student:
+  model: mobilenetv3_large_100.ra_in1k
+  size: 224
 losses:
   ce: 0
   local: 0
   kd: 0
+train:                  # short and gentle: the pretrained features are most of what generalizes
+  epochs: 5
+  lr: 2.5e-4
+  head_lr: 5.0e-4
 episodes:
   shot: 1

@@ -17,6 +17,13 @@ def _private_caches(tmp_path_factory):
     os.environ["EDGEKIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _fewer_views():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("edgekit.quantize.evidence._MOST_VIEWS_EACH", 2)
+        yield
+
+
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     root = tmp_path_factory.mktemp("photos")

@@ -11,7 +11,7 @@ import numpy as np
 
 from edgekit.data.cache import fingerprint
 from edgekit.data.class_splits import training_splits
-from edgekit.data.duplicates import BURST_CORRELATIONS, burst_groups, copy_groups, resembles_any
+from edgekit.data.duplicates import burst_groups, copy_groups, resembles_any
 from edgekit.data.pixels import decode_cached
 from edgekit.data.splits import hold_out
 from edgekit.progress import log
@@ -160,13 +160,11 @@ def _without_copies(data: TrainingData, test: Sequence[Pixels]) -> tuple[Trainin
 def _split(data: TrainingData, copies: Indices, settings: DataSettings, seed: int) -> TrainingData:
     labels, copies, unlabelled = data.labels[data.train], copies[data.train], data.unlabelled
     kept, held = hold_out(labels, settings.val_fraction, seed, copies)
-    for correlation in BURST_CORRELATIONS if settings.find_copies else ():
-        bursts = burst_groups(data.thumbnails[data.train], labels, copies, correlation)
-        apart = hold_out(labels, settings.val_fraction, seed, bursts)
-        if 2 * len(apart[1]) >= len(held):  # photos from one rig all look like one burst
+    if settings.find_copies:
+        apart = hold_out(labels, settings.val_fraction, seed, burst_groups(data.thumbnails[data.train], labels, copies))
+        if 2 * len(apart[1]) >= len(held):
             kept, held = apart
-            break
-        if correlation == BURST_CORRELATIONS[-1]:
+        else:
             log.warning("Most classes show a single scene, which validation then shares. Consider a val/ folder.")
     if not len(held):
         raise EdgekitError(

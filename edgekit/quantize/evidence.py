@@ -8,6 +8,7 @@ import torch
 
 from edgekit.data.augment import as_images, as_pixels, random_views
 from edgekit.data.dataset import NO_LABEL
+from edgekit.data.episodes import Episodes
 from edgekit.data.splits import by_class
 from edgekit.runtime.arrays import Floats, Indices, Pixels
 from edgekit.runtime.photos import Preprocessing, prepared
@@ -20,7 +21,7 @@ from edgekit.training.runs import Sample
 
 _VIEWS_WANTED, _MOST_VIEWS_EACH = 2000, 8
 _FEWEST_PHOTOS = 100
-_MOST_WAYS = 10
+_MOST_WAYS, _EPISODES = 10, 600
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,15 @@ class Evidence:
     def runner(self, encoder: Runner) -> Runner:
         return SupportRunner(encoder, self.scorer) if self.scorer else encoder
 
-    def compare(self, probabilities: Floats, reference: Floats) -> Comparison:
+    def one_shot_top1(self, embeddings: Floats) -> float:
+        """Of a few-shot model, over the same episodes each time. Rounding then disturbs the prototypes as well."""
+        labels = self.labels[: self.val_count]
+        if self.scorer is None or self.scorer.support.metric == "head" or np.bincount(labels).min() < 2:
+            return 0.0  # a head is too slow for that
+        rows = self.scorer.support.project(embeddings[: self.val_count])
+        return Episodes.at_most(labels, 5, 1, 15).accuracy(rows, self.scorer.metric, _EPISODES)[0]
+
+    def compare(self, probabilities: Floats, reference: Floats, one_shot_drop: float = 0.0) -> Comparison:
         chosen, expected = probabilities.argmax(1), reference.argmax(1)
         # The float model is calibrated, so a changed answer costs, on average, the gap between the two
         # probabilities. That is far steadier than counting the few labelled answers that flip.
@@ -67,7 +76,7 @@ class Evidence:
             val_top1=round(100 * float(correct.mean()), 2),
             val_ci95=round(interval95(float(correct.mean()), self.val_count), 2),
             agreement=round(100 * float((chosen == expected).mean()), 2),
-            drop=round(drop, 2),
+            drop=round(max(drop, one_shot_drop), 2),
             drop_ci95=round(drop_ci95, 2),
             changed_photos=len(set(self.photo[chosen != expected].tolist())),
         )

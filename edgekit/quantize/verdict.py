@@ -64,10 +64,15 @@ class Candidate:
     verdict: str = ""
 
 
+class _Answers(NamedTuple):
+    probabilities: Floats
+    one_shot_top1: float
+
+
 class _Entry(NamedTuple):
     candidate: Candidate
     written: Written
-    probabilities: Floats
+    answers: _Answers
 
 
 @dataclass(frozen=True)
@@ -165,8 +170,12 @@ class Trial:
 
     def _measure(self, method: str, written: Written) -> _Entry:
         runner = written.open_runner()
-        probabilities = self.evidence.runner(runner).run_all(self.evidence.views).probabilities
-        accuracy = self.evidence.compare(probabilities, self._tried[0].probabilities if self._tried else probabilities)
+        probabilities, embeddings = self.evidence.runner(runner).run_all(self.evidence.views)
+        answers = _Answers(probabilities, self.evidence.one_shot_top1(embeddings))
+        exact = self._tried[0].answers if self._tried else answers
+        accuracy = self.evidence.compare(
+            probabilities, exact.probabilities, exact.one_shot_top1 - answers.one_shot_top1
+        )
         candidate = Candidate(
             precision=written.model.precision,
             method=method,
@@ -185,7 +194,7 @@ class Trial:
         log.info(
             "%s, %s: validation %.1f%%, drop %.2f points", candidate.precision, method, accuracy.val_top1, accuracy.drop
         )
-        self._tried.append(_Entry(candidate, written, probabilities))
+        self._tried.append(_Entry(candidate, written, answers))
         return self._tried[-1]
 
     def _refuse(self, forced: Precision) -> NoReturn:

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 from samples import command, load
+from sklearn.datasets import load_digits
 
 import edgekit
+from edgekit.data.duplicates import burst_groups
 
 
 def scene(seed):
@@ -56,6 +58,22 @@ def test_parts_on_one_rig_are_no_copies_and_can_still_be_split(tmp_path):
         save(part, tmp_path / f"{'ab'[index % 2]}/{index}.png")
     assert edgekit.check(tmp_path).duplicates == []
     assert len(load(tmp_path).val) == 4
+
+
+def test_a_long_burst_stays_whole_and_aligned_photos_validate_fairly():
+    shots = [scene(0).crop((shift, 0, 290 + shift, 250)) for shift in range(10)] * 2 + [*map(scene, range(1, 11))]
+    digits = load_digits()
+    zeros = [Image.fromarray((15 * image).astype(np.uint8)) for image in digits.images[digits.target == 0]]
+    thumbnails = np.stack([image.convert("RGB").resize((32, 32)) for image in shots + zeros])
+    groups = burst_groups(thumbnails, np.repeat([0, 1], [30, len(zeros)]), np.arange(len(thumbnails)))
+    assert len(set(groups[:20])) == 1 and len(set(groups[:30])) == 11
+    assert np.bincount(groups[30:]).max() < 0.2 * len(zeros)
+
+
+def test_faint_textures_are_no_copies(tmp_path):
+    for index, noise in enumerate(np.random.default_rng(0).integers(110, 140, (8, 128, 128), np.uint8)):
+        save(Image.fromarray(noise), tmp_path / f"{'ab'[index % 2]}/{index}.png")
+    assert edgekit.check(tmp_path).duplicates == []
 
 
 def test_check_lists_what_is_wrong(root):

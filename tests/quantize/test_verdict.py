@@ -9,6 +9,7 @@ import edgekit
 from edgekit.quantize import finetuning, verdict
 from edgekit.quantize.evidence import Comparison, Evidence
 from edgekit.runtime import runners
+from edgekit.runtime.support import Scorer, Support
 
 
 def compare(reference, changed, label=0):
@@ -31,6 +32,15 @@ def test_two_changed_photos_never_reject():
 
 def test_labels_overrule_a_kind_estimate():
     assert compare([0.501, 0.499], 30).drop == 30
+
+
+def test_a_few_shot_model_is_also_judged_with_prototypes_of_one_photo():
+    labels, random = np.arange(60) % 3, np.random.default_rng(0)
+    scorer = Scorer(Support("cosine", 10, 0, 0, np.eye(3), np.full(3, 5)))
+    evidence, exact = Evidence(np.empty(0), np.arange(60), labels, 60, scorer), np.eye(3)[labels]
+    noisy = evidence.one_shot_top1(exact + random.normal(0, 0.3, exact.shape))
+    assert evidence.one_shot_top1(exact) == 100 and 70 < noisy < 99
+    assert evidence.compare(exact, exact, 100 - noisy).drop == pytest.approx(100 - noisy)
 
 
 @pytest.fixture

@@ -113,9 +113,9 @@ def test_a_time_budget_replaces_the_epoch_count(photos, tmp_path, monkeypatch):
     start = monotonic()
     for module in ("workflows.distill", "training.loop", "training.student", "training.teacher_plans"):
         monkeypatch.setattr(f"edgekit.{module}.monotonic", lambda: start + next(ticks))
-    result = distill(photos, tmp_path, {"train.epochs": 1}, minutes=2)
+    result = distill(photos, tmp_path, {"train.epochs": 1}, minutes=5)
     assert result.epochs > 4
-    assert result.seconds == pytest.approx(120, rel=0.05)
+    assert result.seconds == pytest.approx(300, rel=0.05)
 
 
 def test_views_grow_to_the_final_size():

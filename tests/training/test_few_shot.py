@@ -142,7 +142,7 @@ def test_epanet_trains_and_exports(photos, tmp_path, recipe, changes):
 
 def masks_of(root, **settings):
     recipe = load_recipe("rsad-conv4", {f"masks.{key}": value for key, value in settings.items()})
-    data = load_few_shot_data(root, recipe.preprocessing, 40, "rsad", 0)
+    data = load_few_shot_data(root, recipe.preprocessing, 40, recipe.data, 0)
     return saliency.foreground_masks(data, recipe, None, torch.device("cpu"))[0][..., 0]
 
 

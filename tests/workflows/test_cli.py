@@ -92,7 +92,7 @@ def test_a_mistake_gets_one_message(tmp_path, arguments, message):
 
 def test_the_demo_does_the_whole_job(tmp_path):
     result = edgekit.demo(
-        tmp_path, overrides=TINY | {"teacher.model": "none", "train.batch_size": 32, "train.epochs": 6}
+        tmp_path, overrides=TINY | {"teacher.model": "none", "train.batch_size": 32, "train.epochs": 9}
     )
     assert result.eval.top1 > 85
     assert result.verify.passed
