@@ -33,7 +33,8 @@ def _shipped(export: dict[str, Any]) -> dict[str, Any]:
     chosen = next(candidate for candidate in export["candidates"] if candidate["verdict"].startswith("chosen"))
     timing = export.get("bench") or chosen
     if "bench" in export:
-        timed_with = f"{timing['engine']}, {timing['threads']} thread(s), {timing['board'] or timing['processor']}"
+        threads = "one thread" if timing["threads"] == 1 else f"{timing['threads']} threads"
+        timed_with = f"{timing['engine']}, {threads}, {timing['board'] or timing['processor']}"
     else:
         timed_with = timing["timed_on"] or f"{timing['engine']}, one thread of the exporting machine"
     return {
