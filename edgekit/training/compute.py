@@ -2,7 +2,7 @@
 
 import ctypes
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -37,14 +37,12 @@ def pick_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def pick_compute(device: torch.device, precision: str, model: nn.Module) -> Compute:
+def pick_compute(device: torch.device, precision: str) -> Compute:
     """Mixed precision where it is faster. By rule and not by timing, so that a run can be repeated."""
     if precision == "auto" and device.type == "cuda":
         precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     elif precision == "auto":
-        # Depthwise networks wait on memory, and lose more to casts than bf16 wins.
-        gains = device.type == "cpu" and has_native_bf16() and not any(map(is_depthwise, model.modules()))
-        precision = "bf16" if gains else "fp32"
+        precision = "bf16" if device.type == "cpu" and has_native_bf16() else "fp32"
     return Compute(device, _DTYPES[precision])
 
 
@@ -56,23 +54,29 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def fast_pointwise(model: nn.Module, device: torch.device) -> Iterator[None]:
-    """Runs 1x1 convolutions as matrix products, whose gradients are faster on CPUs without AVX-512."""
-    applies = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2"
-    layers = [
-        layer
-        for layer in model.modules()
-        if applies
-        and type(layer) is nn.Conv2d
-        and (layer.kernel_size, layer.stride, layer.padding, layer.groups) == ((1, 1), (1, 1), (0, 0), 1)
-    ]
-    for layer in layers:
-        vars(layer)["forward"] = partial(_pointwise, layer)
+def fast_gradients(model: nn.Module, compute: Compute) -> Iterator[None]:
+    """Reroutes the convolutions whose gradients are slow on this CPU."""
+    layers = [layer for layer in model.modules() if compute.device.type == "cpu" and type(layer) is nn.Conv2d]
+    detours = {layer: detour for layer in layers if (detour := _detour(layer, compute.dtype))}
+    for layer, detour in detours.items():
+        vars(layer)["forward"] = partial(detour, layer)
     try:
         yield
     finally:
-        for layer in layers:
+        for layer in detours:
             del vars(layer)["forward"]
+
+
+def _detour(layer: nn.Conv2d, dtype: torch.dtype) -> Callable[[nn.Conv2d, Tensor], Tensor] | None:
+    if dtype == torch.bfloat16 and is_depthwise(layer) and layer.stride != (1, 1):
+        return _in_float  # in bf16, two such layers take longer than the rest of a MobileNet
+    is_pointwise = (layer.kernel_size, layer.stride, layer.padding, layer.groups) == ((1, 1), (1, 1), (0, 0), 1)
+    return _pointwise if is_pointwise and torch.backends.cpu.get_cpu_capability() == "AVX2" else None
+
+
+def _in_float(layer: nn.Conv2d, maps: Tensor) -> Tensor:
+    with torch.autocast("cpu", enabled=False):
+        return nn.Conv2d.forward(layer, maps.float()).to(maps.dtype)
 
 
 def _pointwise(layer: nn.Conv2d, maps: Tensor) -> Tensor:

@@ -54,7 +54,7 @@ class EpisodicTraining:
         self._model, self._peer, self._masks, self._data, self._recipe = model, peer, masks, data, recipe
         self._best = deepcopy(model).requires_grad_(False)
         self._state = nn.ModuleList([model, self._best, *([peer] if peer else [])]).to(device).eval()
-        self._compute, self._labels = pick_compute(device, recipe.train.precision, model), data.labels[data.train]
+        self._compute, self._labels = pick_compute(device, recipe.train.precision), data.labels[data.train]
         wanted = recipe.episodes
         self._episodes = episodes = Episodes.at_most(self._labels, wanted.way, wanted.shot, wanted.queries)
         log.info("Episodes: %d-way %d-shot, with %d queries a class", episodes.way, episodes.shot, episodes.queries)

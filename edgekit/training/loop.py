@@ -15,7 +15,7 @@ from edgekit.progress import progress
 from edgekit.runtime.arrays import Indices
 from edgekit.runtime.errors import EdgekitError
 from edgekit.settings.recipe import Decay
-from edgekit.training.compute import Compute
+from edgekit.training.compute import Compute, fast_gradients
 from edgekit.training.syncing import average, average_statistics, copy_from_leader
 
 # Takes a batch's rows and the share of training that is done.
@@ -98,7 +98,7 @@ def train(
                 "Lower the recipe's learning rates, or use --set train.precision=fp32."
             )
 
-    with progress(description, 1.0) as show:
+    with progress(description, 1.0) as show, fast_gradients(model, compute):
         while epoch.done < 1:
             # Seeded by epoch, so that a resumed run draws what an unbroken one would.
             random = np.random.default_rng([schedule.seed, epoch.number])

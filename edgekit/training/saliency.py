@@ -84,7 +84,7 @@ def _teacher_masks(
     plan: TeacherPlan, paths: Sequence[str], recipe: Recipe, side: int, device: torch.device
 ) -> Iterator[Mask]:
     classifier = plan.classifier(["foreground"]).to(device).eval()
-    extract, compute = _Extract(classifier), pick_compute(device, recipe.train.precision, classifier)
+    extract, compute = _Extract(classifier), pick_compute(device, recipe.train.precision)
     preprocessing = Preprocessing(classifier.size, recipe.data.fit)
     example = torch.zeros(2, 3, classifier.size, classifier.size, dtype=torch.uint8, device=device)
 

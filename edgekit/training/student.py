@@ -22,7 +22,7 @@ from edgekit.progress import log
 from edgekit.runtime.arrays import Indices
 from edgekit.settings.recipe import Recipe
 from edgekit.training.checkpoints import Checkpoint, History
-from edgekit.training.compute import fast_pointwise, pick_compute
+from edgekit.training.compute import pick_compute
 from edgekit.training.fewshot_metrics import episode_accuracy
 from edgekit.training.findings import MOST_PHOTOS_FOR_THE_STUDENT
 from edgekit.training.inference import batches
@@ -60,7 +60,7 @@ class StudentTraining:
         example = lessons.scores(data.train[:1], device) if lessons else None
         self._method = Distillation(student, recipe.losses, example).to(device).eval()
         self._student = student
-        self._compute = pick_compute(device, recipe.train.precision, student)
+        self._compute = pick_compute(device, recipe.train.precision)
         is_live = device.type == "cuda" if recipe.teacher.live == "auto" else recipe.teacher.live
         self._live_teacher = lessons.live_teacher(data.classes).to(device) if lessons and is_live else None
         freeze = recipe.student.freeze
@@ -88,14 +88,11 @@ class StudentTraining:
         if deadline is not None:
             deadline -= self._closing_seconds((monotonic() - started) / len(self._data.val))
         schedule = Schedule(epoch_count(self._recipe, len(self._rows())), self._recipe.seed, settings.decay, deadline)
-        with fast_pointwise(method, self._device):
-            for epoch in train(
-                "Student", method, self._losses, self._batches, optimizer, schedule, self._compute, resumed
-            ):
-                accuracy = self._validate(epoch)
-                self._history.epochs.append({**asdict(epoch), "val_top1": accuracy})
-                log.info("Epoch %d (%.0f%% done): validation %.1f%%", epoch.number, 100 * epoch.done, accuracy)
-                checkpoint.save(method, optimizer, asdict(self._history))
+        for epoch in train("Student", method, self._losses, self._batches, optimizer, schedule, self._compute, resumed):
+            accuracy = self._validate(epoch)
+            self._history.epochs.append({**asdict(epoch), "val_top1": accuracy})
+            log.info("Epoch %d (%.0f%% done): validation %.1f%%", epoch.number, 100 * epoch.done, accuracy)
+            checkpoint.save(method, optimizer, asdict(self._history))
         return self._history
 
     def few_shot_model(self) -> FewShotModel:

@@ -78,8 +78,7 @@ class Classroom:
                 return option
             if teacher is None:
                 teacher = plan.build(self.data.classes).to(self.device)
-                compute = pick_compute(self.device, self.precision, teacher)
-                pass_seconds = len(self.data.labels) * seconds_per_photo(teacher, compute)
+                pass_seconds = len(self.data.labels) * seconds_per_photo(teacher, self._compute)
             passes = 1.0 if plan.knows(self.data.classes) else option.passes(teacher)
             if is_whole(entry_path("tokens", self._tokens_key(option))):
                 passes -= 2 / 3
@@ -94,6 +93,10 @@ class Classroom:
         entry = cached("teacher", key, lambda: self._fit(plan))
         self._tuning_checkpoint(plan).discard()
         return Lessons(plan, entry)
+
+    @property
+    def _compute(self) -> Compute:
+        return pick_compute(self.device, self.precision)
 
     def _key(self, plan: TeacherPlan) -> str:
         return fingerprint(plan.key, self.data.key, self.precision)
@@ -110,11 +113,10 @@ class Classroom:
             self._fine_tune(teacher, load, plan)
 
         some = np.random.default_rng(plan.seed).permutation(data.train)[:_PHOTOS_FOR_COMPONENTS]
-        compute = pick_compute(self.device, self.precision, teacher)
-        maps = torch.cat([maps for _, maps in batches(teacher.tail, load, some, compute)])
+        maps = torch.cat([maps for _, maps in batches(teacher.tail, load, some, self._compute)])
         fit_components(teacher.compress.cpu(), maps.permute(0, 2, 3, 1).flatten(0, 2))
         sample, kept, start = self._head_sample(), [], 0
-        for features, maps in self._run("Teacher: outputs", teacher, self._fastest(teacher.tail, load), load):
+        for features, maps in self._run("Teacher: outputs", self._fastest(teacher.tail, load), load):
             yield from _rows("features", features, torch.float32, not start)
             yield from _rows("maps", teacher.compressed(maps), torch.float16, not start)
             first, end = np.searchsorted(sample, [start, start + len(features)])
@@ -143,7 +145,7 @@ class Classroom:
             return load_images
 
         def build() -> Chunks:
-            outputs = self._run("Teacher: frozen layers", teacher, self._fastest(trunk, load_images), load_images)
+            outputs = self._run("Teacher: frozen layers", self._fastest(trunk, load_images), load_images)
             for number, (tokens,) in enumerate(outputs):
                 yield from _rows("tokens", tokens, torch.float16, not number)
 
@@ -175,11 +177,11 @@ class Classroom:
         else:
             torch.manual_seed(plan.seed)
             sample = self._head_sample()
-            outputs = self._run("Teacher: linear probe", teacher, teacher.tail.tuning_features, load, sample)
+            outputs = self._run("Teacher: linear probe", teacher.tail.tuning_features, load, sample)
             fit_discriminant(teacher.head, torch.cat([features for (features,) in outputs]), labels[sample], _SHRINKAGE)
-        schedule, compute = Schedule(plan.tune_epochs, plan.seed), pick_compute(self.device, self.precision, teacher)
+        schedule = Schedule(plan.tune_epochs, plan.seed)
         for epoch in train(
-            "Teacher: fine-tuning", tuned, losses, shuffled(rows, 32), optimizer, schedule, compute, resumed
+            "Teacher: fine-tuning", tuned, losses, shuffled(rows, 32), optimizer, schedule, self._compute, resumed
         ):
             checkpoint.save(tuned, optimizer, asdict(epoch))
 
@@ -188,12 +190,12 @@ class Classroom:
         return fastest(module, load(np.arange(2)), len(self.data.labels)) if self.precision == "auto" else module
 
     def _run(
-        self, description: str, teacher: Teacher, forward: Forward, load: Loader, rows: Indices | None = None
+        self, description: str, forward: Forward, load: Loader, rows: Indices | None = None
     ) -> Iterator[list[Tensor]]:
         rows = np.arange(len(self.data.labels)) if rows is None else rows
         with progress(description, len(rows)) as show:
             done = 0
-            for outputs in batches(forward, load, rows, pick_compute(self.device, self.precision, teacher)):
+            for outputs in batches(forward, load, rows, self._compute):
                 done += len(outputs[0])
                 show(done)
                 yield outputs

@@ -86,7 +86,7 @@ def _search(root: Path, recipe: Recipe, options: list[tuple[str, int]]) -> tuple
         if (fastest := clock.time(name, size, exactly=True)) > limit:
             raise EdgekitError(
                 f"No student fits into {budget.ms:g} ms on {target.name}. The fastest, {name} at {size} px, takes "
-                f"{fastest:.2f} ms. With room for variation, that needs --latency {fastest / _HEADROOM + 0.005:.2f}ms."
+                f"{fastest:.2f} ms. With room for variation, that needs --latency {fastest / _HEADROOM**2:.2f}ms."
             )
         chosen = next((option for option in others if clock.time(*option) <= limit), (name, size))
     log.info("Training %s at %d px, the most promising within %g ms", *chosen, budget.ms)

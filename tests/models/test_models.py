@@ -9,7 +9,7 @@ from edgekit.models.classifier import Classifier
 from edgekit.models.freezing import freeze_until_stride, start_training
 from edgekit.models.heads import fit_discriminant, fit_ridge
 from edgekit.models.teacher import Teacher
-from edgekit.training.compute import fast_pointwise
+from edgekit.training.compute import Compute, fast_gradients
 from edgekit.training.inference import on_openvino
 
 
@@ -64,11 +64,17 @@ def test_frozen_early_layers_keep_their_statistics():
     assert (backbone.bn1.training, backbone.norm_head.training) == (False, True)
 
 
-def test_pointwise_products_equal_the_convolutions():
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)])
+def test_rerouted_convolutions_give_the_same_results(dtype, tolerance, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
     model = Classifier(Source("test_efficientnet", "random"), 64, 3).eval()
-    with fast_pointwise(model, torch.device("cpu")):
+    compute = Compute(torch.device("cpu"), dtype)
+    with fast_gradients(model, compute), compute.autocast():
+        assert any("forward" in vars(layer) for layer in model.modules())
         fast = model(images()).logits
-    assert torch.allclose(fast, model(images()).logits, atol=1e-4)
+    assert fast.dtype == dtype
+    assert not any("forward" in vars(layer) for layer in model.modules())
+    assert torch.allclose(fast.float(), model(images()).logits, atol=tolerance)
 
 
 def test_closed_form_heads():

@@ -35,7 +35,7 @@ def test_the_largest_that_fits_is_trained_and_export_warns_if_it_is_slower(
 
 
 def test_if_none_fits_only_the_fastest_is_timed(photos, tmp_path, timed_sizes):
-    with pytest.raises(edgekit.EdgekitError, match=r"mobilenetv3_small.* at 64 px, takes 0.64 ms.*--latency 0.76ms"):
+    with pytest.raises(edgekit.EdgekitError, match=r"mobilenetv3_small.* at 64 px, takes 0.64 ms.*--latency 0.89ms"):
         edgekit.distill(photos, out=tmp_path / "run", latency="0.1ms", target="openvino")
     assert timed_sizes == [64, 64] and not (tmp_path / "run").exists()
 
