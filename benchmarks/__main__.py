@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import deployment, field, gpu, papers
-from benchmarks.main_job import main_job_table
+from benchmarks import deployment, field, papers
+from benchmarks.compare import ROWS, Comparison, with_few_photos
 from benchmarks.quantization import STUDENTS, quantization_table
 from benchmarks.scale import CASES, scale_table
 from edgekit.settings.loading import parse_assignments
@@ -14,14 +14,24 @@ Data = Annotated[list[Path], typer.Argument(help="Data folders, each with train/
 Folder = Annotated[Path, typer.Argument(help="A data folder with train/ and test/.")]
 Only = Annotated[list[str] | None, typer.Option(help="Rows to run; by default all.")]
 Set = Annotated[list[str] | None, typer.Option("--set", help="KEY=VALUE, for every row's recipe.")]
-Epochs = Annotated[list[int] | None, typer.Option(help="A row for each; 0 is the recipe's own.")]
 Work = Annotated[Path, typer.Option(help="Keeps runs and results, so that the command can be resumed.")]
 
 
 @app.command()
-def main_job(data: Data, work: Work = Path("runs/benchmarks")) -> None:
-    """The default recipe from a cold cache, with and without its teacher, and its exports."""
-    print(main_job_table(data, work))
+def compare(
+    data: Folder,
+    work: Work = Path("runs/benchmarks"),
+    only: Annotated[list[str] | None, typer.Option(help=f"Rows to run, of {', '.join(ROWS)}; by default all.")] = None,
+    seeds: Annotated[int, typer.Option(min=0, max=10)] = 3,
+    shots: Annotated[int, typer.Option(help="Train on so many photos of each class; 0 is all.")] = 0,
+    export: Annotated[bool, typer.Option(help="Also export edgekit's rows, and test the INT8 file.")] = True,
+) -> None:
+    """Time and accuracy of edgekit and of timm's training, on a GPU if there is one; then the results' latency."""
+    if unknown := set(only or []) - set(ROWS):
+        raise typer.BadParameter(f"There is no row {unknown.pop()}.")
+    comparison = Comparison(with_few_photos(data, work, shots) if shots else data, work, export)
+    comparison.measure(only or ROWS, seeds)
+    print(comparison.table(), f"Plot: {comparison.plot()}", sep="\n\n")
 
 
 @app.command()
@@ -88,14 +98,6 @@ def resize(bundle: Path, data: Folder) -> None:
 def unknown(bundle: Path, data: Folder, foreign: list[Path]) -> None:
     """How much of test/, and of folders of foreign photos, a bundle flags."""
     print(field.unknown_table(bundle, data, foreign))
-
-
-@app.command("gpu")
-def on_gpu(
-    data: Folder, work: Work = Path("runs/benchmarks"), peer_epochs: Epochs = None, epochs: Epochs = None
-) -> None:
-    """The default recipe beside timm's distillation task with mixed precision and channels-last."""
-    print(gpu.gpu_table(data, work, peer_epochs or [6, 20], epochs or [0, 8]))
 
 
 if __name__ == "__main__":

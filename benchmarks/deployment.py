@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import edgekit
-from benchmarks.records import markdown, trained
+from benchmarks.records import link, markdown, trained
 from edgekit.runtime.arrays import Indices, Outputs
 from edgekit.runtime.bundle import MANIFEST, Bundle
 from edgekit.runtime.files import walk_photos
@@ -20,8 +20,8 @@ _DRAWS, _SHOT, _WAY = 100, 5, 10
 
 def fewshot_table(data: Path, work: Path, changes: dict[str, Any]) -> str:
     classes, folder = _classes(data), work / f"{data.name}-fewshot"
-    _link(data, "train", folder / "data/base", [name for name in classes if name not in classes[3::4]])
-    _link(data, "test", folder / "data/novel", classes[3::4])
+    link(data / "train", folder / "data/base", [name for name in classes if name not in classes[3::4]])
+    link(data / "test", folder / "data/novel", classes[3::4])
     run = trained(folder / "data", folder, recipe="fewshot", overrides=changes)
     rows = []
     for name, model in (("Run", run), ("ONNX bundle, INT8", _int8(run))):
@@ -34,7 +34,7 @@ def enrolment_table(data: Path, other: Path, work: Path) -> str:
     """Means over draws of the enrolled photos. All queries come from test/."""
     classes, folder = _classes(data), work / f"{data.name}-enrolment"
     new = classes[9::10]
-    _link(data, "train", folder / "data/train", [name for name in classes if name not in new])
+    link(data / "train", folder / "data/train", [name for name in classes if name not in new])
     bundle = Bundle(_int8(trained(folder / "data", folder)))
     support, random = bundle.open_scorer().support, np.random.default_rng(0)
     old_photos, (examples, example_labels) = (
@@ -70,13 +70,6 @@ def enrolment_table(data: Path, other: Path, work: Path) -> str:
 
 def _classes(data: Path) -> list[str]:
     return sorted(path.name for path in find_splits(data)["train"].path.iterdir() if path.is_dir())
-
-
-def _link(data: Path, split: str, out: Path, classes: Sequence[str]) -> None:
-    out.mkdir(parents=True, exist_ok=True)
-    for name in classes:
-        if not (out / name).exists():
-            (out / name).symlink_to((find_splits(data)[split].path / name).resolve())
 
 
 def _int8(run: Path) -> Path:

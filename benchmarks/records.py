@@ -1,8 +1,12 @@
 """Keeping runs and measurements, and printing them as Markdown."""
 
 import json
+import os
+import subprocess
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import edgekit
@@ -27,3 +31,19 @@ def trained(data: Path, folder: Path, **options: Any) -> Path:
     if not (folder / "run" / RUN_FILE).exists():
         edgekit.distill(data, out=folder / "run", **options)
     return folder / "run"
+
+
+def timed_module(module: str, *arguments: object, cache: Path | None = None) -> float:
+    """The wall seconds of `python -m module`."""
+    environment = {**os.environ, "EDGEKIT_CACHE": str(cache)} if cache else None
+    started = monotonic()
+    subprocess.run([sys.executable, "-m", module, *map(str, arguments)], env=environment, stdout=sys.stderr, check=True)
+    return monotonic() - started
+
+
+def link(source: Path, out: Path, names: Sequence[str]) -> None:
+    """Makes `out` a folder with these entries of `source`."""
+    out.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        if not (out / name).exists():
+            (out / name).symlink_to((source / name).resolve())

@@ -1,0 +1,108 @@
+"""edgekit beside timm's own training, on the same photos and cores."""
+
+import shutil
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+import matplotlib.figure
+
+import edgekit
+from benchmarks.records import link, markdown, recorded, timed_module
+from benchmarks.stock import PEERS
+from edgekit.runtime.folders import find_splits
+
+# Options of `distill`.
+OWN = {
+    "quick": ("--minutes", "1.25"),
+    "default": (),
+    "long": ("--minutes", "14", "--size", "224"),
+    "alone": ("--teacher", "none"),
+}
+ROWS = [*PEERS, *OWN]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    data: Path
+    work: Path
+    exports: bool = True
+
+    def folder(self, row: str, seed: int = 0) -> Path:
+        return self.work / self.data.name / f"{row}-{seed}"
+
+    def measure(self, rows: list[str], seeds: int) -> None:
+        """Each in a process of its own, from a cold cache. Start-up counts, and testing does not."""
+        for seed in range(seeds):
+            for row in rows:
+                job = self._peer if row in PEERS else self._own
+                recorded(self.folder(row, seed).with_suffix(".json"), partial(job, row, seed))
+
+    def results(self) -> dict[str, list[dict[str, Any]]]:
+        """All that have been measured, by this command or an earlier one."""
+        files = {row: sorted((self.work / self.data.name).glob(f"{row}-?.json")) for row in ROWS}
+        return {row: [recorded(file, dict) for file in found] for row, found in files.items() if found}
+
+    def table(self) -> str:
+        rows = [
+            [_title(row), len(runs), *(_summary(runs, *column) for column in _COLUMNS)]
+            for row, runs in self.results().items()
+        ]
+        return markdown([f"`{self.data.name}`", "Seeds", "Seconds", "Top-1", "Export, seconds", "INT8 top-1"], rows)
+
+    def plot(self) -> Path:
+        figure = matplotlib.figure.Figure((7, 3.6), layout="constrained")
+        axes = figure.subplots()
+        for row, runs in self.results().items():
+            seconds, top1 = ([run[key] for run in runs] for key in ("seconds", "top1"))
+            axes.scatter(seconds, top1, color="grey" if row in PEERS else "tab:blue")
+            label = _title(row).replace("`", "")
+            axes.annotate(label, (mean(seconds), max(top1)), (0, 6), textcoords="offset points", ha="center", size=8)
+        axes.set(xscale="log", xlabel="Seconds from a cold start", ylabel=f"Top-1 on {self.data.name}/test, %")
+        axes.margins(0.2, 0.15)
+        axes.xaxis.set_major_formatter("{x:g}")
+        figure.savefig(out := self.work / f"{self.data.name}.png", dpi=110)
+        return out
+
+    def _peer(self, row: str, seed: int) -> dict[str, Any]:
+        weights = self.folder(row, seed) / "student.pt"
+        seconds = timed_module("benchmarks.stock", row, self.data, seed, weights)
+        return {"seconds": seconds, "top1": PEERS[row].top1(weights, self.data)}
+
+    def _own(self, row: str, seed: int) -> dict[str, Any]:
+        folder = self.folder(row, seed)
+        shutil.rmtree(folder, ignore_errors=True)  # so that nothing is cached or resumes
+        run = partial(timed_module, "edgekit", cache=folder / "cache")
+        seconds = run("distill", self.data, "--out", folder / "run", "--seed", seed, *OWN[row])
+        shutil.rmtree(folder / "cache")
+        result = {"seconds": seconds, "top1": edgekit.eval(folder / "run", self.data).top1}
+        if self.exports:
+            options = "--target", "onnx", "--precision", "int8", "--out", folder / "onnx"
+            result["export_seconds"] = run("export", folder / "run", *options)
+            result["int8_top1"] = edgekit.eval(folder / "onnx", self.data).top1
+        return result
+
+
+def with_few_photos(data: Path, work: Path, shots: int) -> Path:
+    """The same test photos, and the first training photos of each class."""
+    out, splits = work / "data" / f"{data.name}-{shots}", find_splits(data)
+    for source in splits["train"].path.iterdir():
+        link(source, out / "train" / source.name, sorted(photo.name for photo in source.iterdir())[:shots])
+    link(splits["test"].path.parent, out, [splits["test"].path.name])
+    return out
+
+
+_COLUMNS = [("seconds", 0), ("top1", 1), ("export_seconds", 0), ("int8_top1", 1)]
+
+
+def _summary(runs: list[dict[str, Any]], key: str, digits: int) -> str:
+    """The mean and, for an accuracy of several seeds, the range."""
+    values = [run[key] for run in runs if key in run]
+    spread = f" ({min(values):.1f} to {max(values):.1f})" if digits and len(values) > 1 else ""
+    return f"{mean(values):.{digits}f}{spread}" if values else ""
+
+
+def _title(row: str) -> str:
+    return f"timm {row.replace('-tuned', ', tuned')}" if row in PEERS else f"`{' '.join(['distill', *OWN[row]])}`"
