@@ -1,5 +1,5 @@
 # Every other recipe lists only what it changes in this one.
-description: DINOv2-S teaches a MobileNetV4 at 160 px. Under ten minutes for 3,000 photos on two cores.
+description: DINOv2-S teaches a MobileNetV4 at 128 px. Under five minutes for 3,000 photos on two cores.
 method: distill         # or a few-shot one: fewshot, or on episodes protonet, rsad or ffsnet
 seed: 0
 report: true            # write report.html into the run
@@ -33,7 +33,7 @@ teacher:
 student:
   model: mobilenetv4_conv_small.e2400_r224_in1k   # a timm name or a weights file
   weights: pretrained   # or a file, or random
-  size: 160
+  size: 128
   attention: none       # on the last feature map: pam, its stages pam-first and pam-second, se, or spatial
   pool: auto            # avg or max; auto is the model's own
   freeze: auto          # keep the first stage and the depthwise filters (auto: pretrained, on a CPU)
@@ -43,6 +43,7 @@ augment:
   flip: true            # turn off where left and right differ: digits, text, handed parts
   colour: 0.1           # how much exposure and white balance vary
   contrast: 0
+  cutmix: 0.3           # the share of batches whose views get a strip of another photo; not on episodes
   rotation: 0           # the most, in degrees
 
 losses:                 # weights; 0 turns a loss off
@@ -63,11 +64,11 @@ train:
   epochs: auto          # about 64,000 views, and from 10 to 80 epochs
   minutes: null         # a time budget for the whole command, in place of epochs
   batch_size: 32
-  lr: 1.0e-3
+  lr: 5.0e-4
   head_lr: 2.0e-3
   weight_decay: 0.02
   decay: linear         # after a warm-up; or constant; or the shares of training after which the rate falls tenfold
-  start_size: 0.6       # views start at this share of the student's size, and grow
+  start_size: 1         # views start at this share of the student's size, and grow
   device: auto          # cuda, mps or cpu
   precision: auto       # fp32, bf16 or fp16
   tensorboard: false    # log each epoch to tensorboard/ in the run

@@ -9,5 +9,6 @@ student:
 augment:
   min_crop: 0.75
   flip: false
+  cutmix: 0
 train:
   epochs: 6

@@ -7,7 +7,10 @@ teacher:
   tune_lr: 1.0e-3
   dismiss: false
 student:
+  size: 160
   attention: pam
+augment:
+  cutmix: 0
 losses:
   ce: 1
   local: 0

@@ -21,6 +21,7 @@ student:
 augment:
   min_crop: 0.75
   colour: 0
+  cutmix: 0
   rotation: 15
 losses:
   ce: 1
@@ -38,4 +39,3 @@ train:
   head_lr: 1.0e-5
   weight_decay: 0
   decay: constant
-  start_size: 1

@@ -7,6 +7,8 @@ teacher:
 student:
   model: mobilenetv3_large_100.ra_in1k
   size: 224
+augment:
+  cutmix: 0
 losses:
   ce: 0
   local: 0

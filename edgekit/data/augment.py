@@ -13,6 +13,7 @@ from edgekit.runtime.arrays import Pixels
 from edgekit.settings.recipe import AugmentSettings
 
 _MAX_LOG_ASPECT = 0.2
+_CELL = 32  # pixels in a place of a backbone's last feature map
 
 
 class Views(NamedTuple):
@@ -68,6 +69,15 @@ def random_views(images: Tensor, size: int, settings: AugmentSettings) -> Views:
     if settings.contrast:
         views = _contrasted(views, settings.contrast)
     return Views(_tinted(views, settings.colour) if settings.colour else views, windows)
+
+
+def cut_mixed(images: Tensor) -> tuple[Tensor, Tensor]:
+    """Gives each image a strip, at most half, of the image before it. Also returns where: bool [1, 1, size, size]."""
+    size = images.shape[-1]
+    width = min(_CELL * int(torch.randint(1, max(size // _CELL // 2, 1) + 1, ())), size // 2)
+    strip = torch.arange(size, device=images.device).expand(size, size) < width
+    strip = strip.rot90(int(torch.randint(4, ())))[None, None]
+    return torch.where(strip, images.roll(1, 0), images).contiguous(memory_format=torch.channels_last), strip
 
 
 def maps_in_view(maps: Tensor, windows: Tensor, side: int) -> Tensor:

@@ -1,6 +1,7 @@
 """The default method: a student learns from labels, and from a teacher's logits, features and patches."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -38,35 +39,53 @@ class Distillation(nn.Module):
             targets = functional.normalize(self.whiten(teacher_features.to(self.whiten.weight)).cpu()) * _TARGET_LENGTH
             fit_ridge(self.to_features, features, targets, penalty=2.0)
 
-    def forward(self, images: Tensor, labels: Tensor, teacher: Scores | None, windows: Tensor) -> dict[str, Tensor]:
-        """Weighted losses. `windows` says where each image lies in the view that the teacher had."""
-        weights, temperature = self.weights, self.weights.temperature
+    def forward(
+        self, images: Tensor, labels: Tensor, teacher: Scores | None, windows: Tensor, strip: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """Weighted losses. `windows` says where each image lies in the view that the teacher had.
+
+        `strip` marks the pixels that each image has from the one before it.
+        """
         scores: Scores = self.student(images)
-        logits = scores.logits.float()
         if teacher is not None:  # it labels the photos that have no label
             labels = torch.where(labels == NO_LABEL, teacher.logits.argmax(1), labels)
+        cells = None if strip is None else functional.adaptive_avg_pool2d(strip.float(), scores.maps.shape[-1]) > 0.5
 
-        def label_loss(class_scores: Tensor) -> Tensor:
-            everywhere = labels.view(-1, *[1] * (class_scores.ndim - 2)).expand_as(class_scores[:, 0])
-            return functional.cross_entropy(class_scores, everywhere, label_smoothing=weights.label_smoothing)
+        def by_place(targets: Tensor) -> Tensor:
+            return targets if cells is None else torch.where(cells, targets.roll(1, 0), targets)
 
+        def by_area(loss: Callable[..., Tensor], *targets: Tensor) -> Tensor:
+            if strip is None:
+                return loss(*targets)
+            return loss(*targets).lerp(loss(*(target.roll(1, 0) for target in targets)), strip.float().mean())
+
+        weights, logits, heat = self.weights, scores.logits.float(), self.weights.temperature
+        label_loss = partial(functional.cross_entropy, label_smoothing=weights.label_smoothing)
         terms: dict[str, Callable[[], Tensor]] = {
-            "ce": lambda: label_loss(logits),
+            "ce": lambda: by_area(partial(label_loss, logits), labels),
             # Each place must name the class by itself, so the student cannot lean on one cue in the scene.
-            "local": lambda: label_loss(self.local_head(scores.maps).float()),
+            "local": lambda: label_loss(
+                self.local_head(scores.maps).float(),
+                by_place(labels.view(-1, 1, 1, 1).expand_as(scores.maps[:, :1]))[:, 0],
+            ),
         }
         if teacher is not None:
+
+            def logit_loss(loss: Callable[..., Tensor], *more: Tensor, **options: str) -> Tensor:
+                return by_area(partial(loss, logits, temperature=heat, **options), teacher.logits.float(), *more)
+
             terms |= {
-                "kd": lambda: losses.kd(logits, teacher.logits.float(), temperature),
-                "dkd": lambda: losses.dkd(logits, teacher.logits.float(), labels, temperature),
-                "dist": lambda: losses.dist(logits, teacher.logits.float(), temperature),
-                "sad": lambda: losses.sad(logits, teacher.logits.float(), temperature, weights.sad_reduction),
-                "soft_ce": lambda: losses.soft_ce(logits, teacher.logits.float(), temperature),
-                "feature": lambda: losses.feature_matching(
-                    self.to_features(scores.features), self.whiten(teacher.features)
+                "kd": lambda: logit_loss(losses.kd),
+                "dkd": lambda: logit_loss(losses.dkd, labels),
+                "dist": lambda: logit_loss(losses.dist),
+                "sad": lambda: logit_loss(losses.sad, reduction=weights.sad_reduction),
+                "soft_ce": lambda: logit_loss(losses.soft_ce),
+                "feature": lambda: by_area(
+                    partial(losses.feature_matching, self.to_features(scores.features).float()),
+                    self.whiten(teacher.features),
                 ),
                 "patch": lambda: losses.feature_matching(
-                    self.to_patches(scores.maps), maps_in_view(teacher.maps, windows, scores.maps.shape[-1])
+                    self.to_patches(scores.maps), by_place(maps_in_view(teacher.maps, windows, scores.maps.shape[-1]))
                 ),
             }
         weight_of = weights.model_dump()

@@ -64,6 +64,7 @@ class AugmentSettings(Strict):
     flip: bool
     colour: Share
     contrast: Share = 0
+    cutmix: Share = 0
     rotation: Annotated[float, Field(ge=0, le=180)] = 0
 
 

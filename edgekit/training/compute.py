@@ -75,6 +75,8 @@ def _detour(layer: nn.Conv2d, dtype: torch.dtype) -> Callable[[nn.Conv2d, Tensor
 
 
 def _in_float(layer: nn.Conv2d, maps: Tensor) -> Tensor:
+    if not maps.requires_grad:
+        return nn.Conv2d.forward(layer, maps)
     with torch.autocast("cpu", enabled=False):
         return nn.Conv2d.forward(layer, maps.float()).to(maps.dtype)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from edgekit import team
-from edgekit.data.augment import as_images, random_views, resized
+from edgekit.data.augment import as_images, cut_mixed, random_views, resized
 from edgekit.data.dataset import TrainingData
 from edgekit.data.splits import balanced_sample, with_rare_repeated
 from edgekit.methods import FewShotModel
@@ -18,6 +18,7 @@ from edgekit.methods.protonet import CosineHead
 from edgekit.models.backbones import RANDOM
 from edgekit.models.classifier import Classifier
 from edgekit.models.freezing import freeze_depthwise, freeze_until_stride
+from edgekit.models.norms import recentre
 from edgekit.progress import log
 from edgekit.runtime.arrays import Indices
 from edgekit.settings.recipe import Recipe
@@ -34,7 +35,8 @@ from edgekit.training.teaching import Lessons
 
 _VIEWS_WANTED, _FEWEST_EPOCHS, _MOST_EPOCHS = 64_000, 10, 80
 _FULL_SIZE_FROM = 0.7  # the share of training after which views have the final size
-_PHOTOS_FOR_HEADS = 4000
+_UNMIXED_FROM = 0.85  # so that the batch norms end on whole photos
+_PHOTOS_FOR_HEADS, _BATCHES_FOR_NORMS = 4000, 8
 
 
 def epoch_count(recipe: Recipe, photos: int) -> int:
@@ -82,6 +84,8 @@ class StudentTraining:
             resumed = self._history.last_epoch()
             log.info("Resuming after epoch %d", resumed.number)
         else:
+            if self._student.source.weights != RANDOM:
+                recentre(self._student, self._run_some_views)
             self._fit_heads(deadline)
         started = monotonic()
         self._validate(resumed or Epoch())
@@ -116,6 +120,12 @@ class StudentTraining:
 
     def _batches(self, random: np.random.Generator) -> Indices:
         return shuffled(self._rows(), self._recipe.train.batch_size)(random)
+
+    def _run_some_views(self) -> None:
+        for rows in self._batches(np.random.default_rng(self._recipe.seed))[:_BATCHES_FOR_NORMS]:
+            images = as_images(self._data.pixels[rows], self._device)
+            with self._compute.autocast():
+                self._student.features(random_views(images, self._view_size(0), self._recipe.augment).images)
 
     def _fit_heads(self, deadline: float | None) -> None:
         data, size = self._data, self._view_size(_FULL_SIZE_FROM / 2)
@@ -156,7 +166,9 @@ class StudentTraining:
             if self._lessons and self._history.teacher_dismissed_after is None:
                 teacher = self._lessons.scores(rows, self._device)
         labels = self._labels[rows].to(self._device, non_blocking=True)
-        losses: dict[str, Tensor] = self._method(images, labels, teacher, windows)
+        is_mixed = done < _UNMIXED_FROM and torch.rand(()) < self._recipe.augment.cutmix
+        images, strip = cut_mixed(images) if is_mixed else (images, None)
+        losses: dict[str, Tensor] = self._method(images, labels, teacher, windows, strip)
         return losses
 
     def _validate(self, epoch: Epoch) -> float:

@@ -1,7 +1,7 @@
 import torch
 
 from edgekit.data import augment
-from edgekit.data.augment import maps_in_view, random_views
+from edgekit.data.augment import cut_mixed, maps_in_view, random_views
 from edgekit.settings.recipe import AugmentSettings
 
 
@@ -34,3 +34,12 @@ def test_a_gpu_cuts_the_same_views_as_a_cpu():
     with torch.autocast("cpu"):
         together = augment._cut_together(images, crops, torch.tensor([crop.window for crop in crops]), 48)
     assert (together.float() - augment._cut_one_by_one(images, crops, 48)).abs().max() <= 2
+
+
+def test_a_mixed_view_has_the_photo_before_it_exactly_where_the_strip_says():
+    torch.manual_seed(0)
+    for size in (32, 84, 128, 160):
+        images = torch.arange(3, dtype=torch.uint8).view(3, 1, 1, 1).expand(3, 3, size, size)
+        mixed, strip = cut_mixed(images)
+        assert 0 < strip.float().mean() <= 0.5
+        assert torch.equal(mixed[1, 0], (~strip[0, 0]).to(torch.uint8))

@@ -8,6 +8,7 @@ from edgekit.models.backbones import Source, create_backbone, find_source
 from edgekit.models.classifier import Classifier
 from edgekit.models.freezing import freeze_until_stride, start_training
 from edgekit.models.heads import fit_discriminant, fit_ridge
+from edgekit.models.norms import recentre
 from edgekit.models.teacher import Teacher
 from edgekit.training.compute import Compute, fast_gradients
 from edgekit.training.inference import on_openvino
@@ -75,6 +76,17 @@ def test_rerouted_convolutions_give_the_same_results(dtype, tolerance, monkeypat
     assert fast.dtype == dtype
     assert not any("forward" in vars(layer) for layer in model.modules())
     assert torch.allclose(fast.float(), model(images()).logits, atol=tolerance)
+
+
+def test_after_recentring_training_mode_computes_what_the_pretrained_model_did():
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4), torch.nn.ReLU()).eval()
+    torch.nn.init.normal_(model[1].weight)
+    photos = 5 + 3 * torch.randn(16, 3, 32, 32)
+    before = model(photos)
+    recentre(model, lambda: model(photos))
+    assert torch.allclose(model(photos), before, atol=1e-4)
+    assert torch.allclose(model.train()(photos), before, atol=1e-2)
 
 
 def test_closed_form_heads():
