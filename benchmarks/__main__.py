@@ -25,6 +25,7 @@ def compare(
     seeds: Annotated[int, typer.Option(min=0, max=10)] = 3,
     shots: Annotated[int, typer.Option(help="Train on so many photos of each class; 0 is all.")] = 0,
     export: Annotated[bool, typer.Option(help="Also export edgekit's rows, and test the INT8 file.")] = True,
+    latency: Annotated[bool, typer.Option(help="Also time the results of fine-tune and default. Needs Linux.")] = True,
 ) -> None:
     """Time and accuracy of edgekit and of timm's training, on a GPU if there is one; then the results' latency."""
     if unknown := set(only or []) - set(ROWS):
@@ -32,6 +33,11 @@ def compare(
     comparison = Comparison(with_few_photos(data, work, shots) if shots else data, work, export)
     comparison.measure(only or ROWS, seeds)
     print(comparison.table(), f"Plot: {comparison.plot()}", sep="\n\n")
+    stock, run = comparison.folder("fine-tune") / "student.pt", comparison.folder("default") / "run"
+    if latency and stock.exists() and run.exists():
+        from benchmarks.latency import latency_table
+
+        print(latency_table(stock, run, comparison.data))
 
 
 @app.command()

@@ -16,9 +16,9 @@ from edgekit.runtime.folders import find_splits
 
 # Options of `distill`.
 OWN = {
-    "quick": ("--minutes", "1.25"),
+    "quick": ("--teacher", "none", "--size", "192", "--epochs", "1"),
     "default": (),
-    "long": ("--minutes", "14", "--size", "224"),
+    "long": ("--minutes", "14", "--size", "224", "--student", "mobilenetv3_large_100.ra_in1k"),
     "alone": ("--teacher", "none"),
 }
 ROWS = [*PEERS, *OWN]
