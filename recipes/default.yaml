@@ -61,7 +61,7 @@ losses:                 # weights; 0 turns a loss off
   label_smoothing: 0.1
 
 train:
-  epochs: auto          # about 64,000 views, and from 10 to 80 epochs
+  epochs: auto          # about 40,000 views, and from 10 to 60 epochs
   minutes: null         # a time budget for the whole command, in place of epochs
   batch_size: 32
   lr: 5.0e-4

@@ -22,12 +22,15 @@ def accuracy_against_latency(points: Sequence[dict[str, Any]]) -> str:
     for number, point in enumerate(points, 1):
         if point["p50_ms"]:
             place, colour = (point["p50_ms"], point["top1"]), _BLUE if point.get("path") else _GREY
-            axes.errorbar(*place, point.get("ci95"), fmt="o", color=colour, markersize=13, elinewidth=1)
+            spread = point.get("ci95") or 0
+            below_and_above = [[min(spread, point["top1"])], [min(spread, 100 - point["top1"])]]
+            axes.errorbar(*place, below_and_above, fmt="o", color=colour, markersize=13, elinewidth=1)
             axes.annotate(str(number), place, color="white", ha="center", va="center_baseline", fontsize=8, zorder=9)
     axes.set_xscale("log")
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axes.margins(0.12)
+    axes.set_yticks([tick for tick in axes.get_yticks()[1:-1] if 0 <= tick <= 100])
     return _uri(axes)
 
 

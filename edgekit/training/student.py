@@ -33,7 +33,7 @@ from edgekit.training.runs import TRAIN_SAMPLE, VAL_SAMPLE
 from edgekit.training.saving import CLOSING_SECONDS, REPORT_SECONDS
 from edgekit.training.teaching import Lessons
 
-_VIEWS_WANTED, _FEWEST_EPOCHS, _MOST_EPOCHS = 64_000, 10, 80
+_VIEWS_WANTED, _FEWEST_EPOCHS, _MOST_EPOCHS = 40_000, 10, 60
 _FULL_SIZE_FROM = 0.7  # the share of training after which views have the final size
 _UNMIXED_FROM = 0.85  # so that the batch norms end on whole photos
 _PHOTOS_FOR_HEADS, _BATCHES_FOR_NORMS = 4000, 8
