@@ -18,10 +18,11 @@ from .bundle import Bundle
 from .calls import call_in_fresh_process
 from .errors import EdgekitError, PhotoError
 from .hardware import processor_name
-from .photos import prepare, usable_cores
+from .photos import prepare
 from .predictor import Predictor
 from .references import CAMERA_PHOTO
 from .sensors import Board
+from .threads import usable_cores
 from .timing import median_ms, take_turns
 
 _MAX_BATCH = 4096

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import math
-import os
 import struct
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,6 +16,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from .arrays import Pixels
 from .errors import EdgekitError, PhotoError, first_line
+from .threads import in_order
 
 Photo = Union[str, Path, Image.Image, Pixels]
 
@@ -100,22 +98,7 @@ def prepare_many(
 
     # A camera may refill its buffer before the frame has been used.
     photos = (photo.copy() if isinstance(photo, np.ndarray) else photo for photo in photos)
-    threads = threads or usable_cores()
-    if threads == 1:
-        yield from map(attempt, photos)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[Pixels | PhotoError]] = deque()
-        for photo in photos:
-            pending.append(pool.submit(attempt, photo))
-            if len(pending) > 8 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    yield from in_order(attempt, photos, threads)
 
 
 @lru_cache(maxsize=None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import islice, tee
+from itertools import chain, islice, tee
 from pathlib import Path
 from typing import Any, Iterable, Iterator, Sequence
 
@@ -23,6 +23,7 @@ from .runners.base import BATCH_SIZE
 from .staging import claimed
 from .support import Scorer, SupportRunner
 from .text import engine_of
+from .threads import in_order, usable_cores
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ class Predictor:
     def __init__(self, model: str | Path | Model, threads: int = 0) -> None:
         if threads < 0:
             raise EdgekitError(f"--threads must be 0 or more, not {threads}.")
-        self.model: Model = Bundle(model) if isinstance(model, (str, Path)) else model
+        self.model = _opened(model)
         self.classes = self.model.classes
         self.runner = self.model.open_runner(threads)
         self._threads = threads
@@ -154,11 +155,22 @@ class Predictor:
 
 def stream_predictions(model: str | Path | Model, paths: Iterable[str | Path], threads: int) -> Iterator[Prediction]:
     """For files, and all photos below folders."""
-    photos = expand_photos(paths)
-    predictor = Predictor(model, threads)
+    photos, model = expand_photos(paths), _opened(model)
+    batches = [photos[start : start + BATCH_SIZE] for start in range(0, len(photos), BATCH_SIZE)]
+    # A batch for each core beats all cores on one batch, and ONNX Runtime serves several callers at once.
+    side_by_side = (
+        isinstance(model, Bundle) and model.target == "onnx" and 0 < (threads or usable_cores()) <= len(batches)
+    )
+    predictor = Predictor(model, 1 if side_by_side else threads)
     if predictor.runner.stands_in_for:
         log.warning("Running on %s", engine_of(predictor.runner))
+    if side_by_side:
+        return chain.from_iterable(in_order(predictor.predict, batches, threads))
     return predictor.stream(photos)
+
+
+def _opened(model: str | Path | Model) -> Model:
+    return Bundle(model) if isinstance(model, (str, Path)) else model
 
 
 def _as_many(photos: Any) -> Iterable[Photo]:

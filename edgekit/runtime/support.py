@@ -30,6 +30,12 @@ def unit(rows: Floats) -> Floats:
     return scaled
 
 
+def dots(rows: Floats, others: Floats) -> Floats:
+    """`rows @ others.T` without BLAS, whose threads would spin on the cores that the engine needs next."""
+    products: Floats = np.einsum("ik,jk->ij", rows, others)
+    return products
+
+
 def softmax(logits: Floats) -> Floats:
     powers = np.exp(logits - logits.max(1, keepdims=True))
     shares: Floats = powers / powers.sum(1, keepdims=True)
@@ -37,12 +43,12 @@ def softmax(logits: Floats) -> Floats:
 
 
 def _cosine(queries: Floats, prototypes: Floats) -> Floats:
-    return unit(queries) @ unit(prototypes).T
+    return dots(unit(queries), unit(prototypes))
 
 
 def _euclidean(queries: Floats, prototypes: Floats) -> Floats:
     """The negative squared distance."""
-    scores: Floats = 2 * queries @ prototypes.T - (prototypes**2).sum(1) - (queries**2).sum(1, keepdims=True)
+    scores: Floats = 2 * dots(queries, prototypes) - (prototypes**2).sum(1) - (queries**2).sum(1, keepdims=True)
     return scores
 
 
@@ -81,7 +87,7 @@ class Support:
         if self.centre is None or self.damping is None:
             return unit(embeddings)
         centred = unit(embeddings) - self.centre
-        return unit(centred - centred @ self.damping.T @ self.damping)
+        return unit(centred - dots(dots(centred, self.damping), self.damping.T))
 
     def emptied(self) -> Support:
         return replace(self, trained=0, prototypes=self.prototypes[:0], counts=self.counts[:0])

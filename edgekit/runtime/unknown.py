@@ -9,13 +9,13 @@ import numpy as np
 
 from .arrays import Floats, Outputs
 from .documents import finite
-from .support import Scorer, Support, unit
+from .support import Scorer, Support, dots, unit
 
 
 def familiarity_terms(outputs: Outputs, scorer: Scorer) -> Floats:
     """[photos, 3]: the confidence, the score of the best class's prototype, and the likeness to the average photo."""
     centre, best = scorer.support.centre, outputs.probabilities.argmax(1)
-    blandness = np.zeros(len(best)) if centre is None else unit(outputs.embedding) @ unit(centre)
+    blandness = np.zeros(len(best)) if centre is None else dots(unit(outputs.embedding), unit(centre[None]))[:, 0]
     return np.stack([outputs.probabilities.max(1), scorer.scores_of(outputs.embedding, best), blandness], 1)
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from edgekit.data.cache import cache_folder, stored_bytes
 from edgekit.runtime.errors import first_line
 from edgekit.runtime.hardware import hardware_kind, has_native_bf16, processor_name
-from edgekit.runtime.photos import usable_cores
 from edgekit.runtime.runners.tensor_rt import NoTensorRT, find_tensorrt
+from edgekit.runtime.threads import usable_cores
 from edgekit.runtime.version import __version__
 
 # Module: what does not work without it.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from threading import Lock
 
 from ..arrays import Arrays
-from ..photos import usable_cores
+from ..threads import usable_cores
 from .base import ModelFile, Session
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..arrays import Arrays
-from ..photos import usable_cores
+from ..threads import usable_cores
 from .base import ModelFile, Session
 
 
