@@ -39,7 +39,7 @@ student:
   freeze: auto          # keep the first stage and the depthwise filters (auto: pretrained, on a CPU)
 
 augment:
-  min_crop: 0.45        # the smallest share of a photo's area in a view
+  min_crop: 0.55        # the smallest share of a photo's area in a view
   flip: true            # turn off where left and right differ: digits, text, handed parts
   colour: 0.1           # how much exposure and white balance vary
   contrast: 0
@@ -56,7 +56,7 @@ losses:                 # weights; 0 turns a loss off
   sad_reduction: mean   # over the classes, or sum
   soft_ce: 0            # cross-entropy with the teacher's probabilities
   feature: 16           # pooled features
-  patch: 24             # features place by place
+  patch: 8              # features place by place
   temperature: 2
   label_smoothing: 0.1
 

@@ -13,6 +13,7 @@ losses:
   ce: 0
   local: 0
   kd: 0
+  patch: 24
 train:                  # short and gentle: the pretrained features are most of what generalizes
   epochs: 5
   lr: 2.5e-4

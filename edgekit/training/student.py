@@ -23,7 +23,7 @@ from edgekit.progress import log
 from edgekit.runtime.arrays import Indices
 from edgekit.settings.recipe import Recipe
 from edgekit.training.checkpoints import Checkpoint, History
-from edgekit.training.compute import pick_compute
+from edgekit.training.compute import Compute, pick_compute
 from edgekit.training.fewshot_metrics import episode_accuracy
 from edgekit.training.findings import MOST_PHOTOS_FOR_THE_STUDENT
 from edgekit.training.inference import batches
@@ -176,7 +176,10 @@ class StudentTraining:
         if self._data.val_classes:
             return episode_accuracy(self.few_shot_model(), self._data, self._recipe.episodes, self._compute)
         labels = self._labels[self._data.val]
-        answers = validation_answers(self._student, self._data, self._compute)
+        # The last figure is the run's, so it comes from the precision that `eval` uses.
+        answers = validation_answers(
+            self._student, self._data, self._compute if epoch.done < 1 else Compute(self._device)
+        )
         may_dismiss = self._recipe.teacher.dismiss and self._history.teacher_dismissed_after is None and epoch.done < 1
         if self._lessons and may_dismiss:
             teacher_correct = self._lessons.answers(self._data.val) == labels
