@@ -2,10 +2,12 @@ import shutil
 from time import monotonic
 
 import pytest
+import timm
 import torch
 from samples import COLOURS, TINY, write_photos
 
 import edgekit
+from edgekit.models.norms import recentre
 from edgekit.training import teaching
 from edgekit.training.checkpoints import Checkpoint
 from edgekit.training.metrics import fit_temperature
@@ -75,6 +77,21 @@ def test_teacher_outputs_are_reused_by_another_student(run, photos, tmp_path, mo
     monkeypatch.setattr(teaching.Classroom, "_fit", None)
     result = distill(photos, tmp_path, student="test_efficientnet", epochs=1)
     assert result.teacher_val_top1 == Run(run).metrics["teacher"]["val_top1"]
+
+
+def test_only_a_pretrained_student_is_recentred(photos, tmp_path, monkeypatch):
+    weights, moved = tmp_path / "test_resnet.pth", []
+    torch.save(timm.create_model("test_resnet").state_dict(), weights)
+
+    def noting(model, run_batches):
+        before = model.backbone.layer4[0].bn1.running_mean.clone()
+        recentre(model, run_batches)
+        moved.append(not torch.equal(before, model.backbone.layer4[0].bn1.running_mean))
+
+    monkeypatch.setattr("edgekit.training.student.recentre", noting)
+    for name, origin in (("random", "random"), ("file", str(weights))):
+        distill(photos, tmp_path / name, {"student.weights": origin}, teacher="none", epochs=1)
+    assert moved == [True]
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(run, photos, tmp_path, monkeypatch):

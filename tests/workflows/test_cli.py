@@ -48,6 +48,12 @@ def test_distill_then_export_work_as_typed(photos, tmp_path):
         assert exported.stderr.endswith("Next: edgekit verify bundles/data-trt --device ssh://USER@JETSON\n")
 
 
+def test_predict_gives_the_same_answers_in_the_same_order_on_any_number_of_threads(bundle, photos):
+    one, three = ([(p.path, p.label, p.unknown) for p in edgekit.predict(bundle, photos, threads=n)] for n in (1, 3))
+    assert one == three
+    assert len(one) == 111
+
+
 def test_predict_answers_the_good_photos_beside_a_bad_one(bundle, photos, tmp_path):
     (tmp_path / "link").symlink_to(photos / "test/red")
     (tmp_path / "bad.jpg").touch()
