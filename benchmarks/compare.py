@@ -18,7 +18,7 @@ from edgekit.runtime.folders import find_splits
 OWN = {
     "quick": ("--teacher", "none", "--size", "192", "--epochs", "3"),
     "default": (),
-    "long": ("--minutes", "10", "--size", "224", "--student", "mobilenetv3_large_100.ra_in1k"),
+    "long": ("--minutes", "8", "--size", "224", "--student", "mobilenetv3_large_100.ra_in1k"),
     "alone": ("--teacher", "none"),
 }
 ROWS = [*PEERS, *OWN]

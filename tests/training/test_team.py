@@ -16,7 +16,8 @@ def torchrun(*arguments):
 
 
 def test_two_processes_share_the_work_and_resume(photos, class_splits, run, tmp_path):
-    options = {"data": str(photos), "overrides": TINY}
+    # Each process takes only 40 steps from random weights, too few to learn from mixed views.
+    options = {"data": str(photos), "overrides": TINY | {"augment.cutmix": 0}}
     episodic = {"data": str(class_splits), "recipe": "rsad-conv4", "overrides": TINY_EPISODES}
     plan = [
         {"folder": str(tmp_path / "whole"), "options": options, "noted": True},
