@@ -9,13 +9,14 @@ import numpy as np
 
 from .arrays import Floats, Outputs
 from .documents import finite
-from .support import Scorer, Support
+from .support import Scorer, Support, dots, unit
 
 
 def familiarity_terms(outputs: Outputs, scorer: Scorer) -> Floats:
-    """[photos, 2]: the confidence, and the score of the best class's prototype."""
-    best = outputs.probabilities.argmax(1)
-    return np.stack([outputs.probabilities.max(1), scorer.scores_of(outputs.embedding, best)], 1)
+    """[photos, 3]: the confidence, the score of the best class's prototype, and the likeness to the average photo."""
+    centre, best = scorer.support.centre, outputs.probabilities.argmax(1)
+    blandness = np.zeros(len(best)) if centre is None else dots(unit(outputs.embedding), unit(centre[None]))[:, 0]
+    return np.stack([outputs.probabilities.max(1), scorer.scores_of(outputs.embedding, best), blandness], 1)
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,9 @@ class UnknownRule:
         if not stored.get("familiarity"):
             return cls(finite(stored["threshold"]))
         numbers = dict(stored["familiarity"])
-        confidence, score = map(finite, numbers.pop("weights"))
+        confidence, score, blandness = map(finite, numbers.pop("weights"))
         rest = {name: finite(value) for name, value in numbers.items()}
-        return cls(finite(stored["threshold"]), Familiarity([confidence, score], **rest))
+        return cls(finite(stored["threshold"]), Familiarity([confidence, score, blandness], **rest))
 
     def margins(self, outputs: Outputs, scorer: Scorer | None) -> Floats:
         """A photo is unknown below 0."""

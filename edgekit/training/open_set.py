@@ -7,8 +7,9 @@ from edgekit.runtime.support import Scorer
 from edgekit.runtime.unknown import Familiarity, UnknownRule, familiarity_terms
 
 UNKNOWN_RATE = 5.0  # percent
-_WEIGHTS = np.array([0.2, 1])  # in standard deviations of each term
-_LEAST_DEVIATIONS = np.array([0.1, 0.05])
+# In standard deviations of each term. The last is small, as it helps only a student that kept its pretrained features.
+_WEIGHTS = np.array([0.2, 1, 0.25])
+_LEAST_DEVIATIONS = np.array([0.1, 0.05, 0.01])
 # Training never drew an enrolled class together, so less is asked of its cosine: this at most, less the allowance.
 _MOST_ASKED, _ALLOWANCE = 0.3, 0.15
 _NEVER = -1e30
@@ -17,7 +18,7 @@ _NEVER = -1e30
 def fit_unknown(val: Outputs, scorer: Scorer, rate: float = UNKNOWN_RATE) -> UnknownRule:
     """`val` has the final probabilities, of photos that made no prototype. About `rate` percent will be flagged."""
     terms, support = familiarity_terms(val, scorer), scorer.support
-    confidences, scores = terms.T
+    confidences, scores, _ = terms.T
     if support.trained:
         weights = _WEIGHTS / np.maximum(terms.std(0), _LEAST_DEVIATIONS)
         enrolled = min(threshold_for(scores, rate), _MOST_ASKED)
@@ -25,7 +26,7 @@ def fit_unknown(val: Outputs, scorer: Scorer, rate: float = UNKNOWN_RATE) -> Unk
     else:
         allowance = support.shot_bonus / support.scale
         enrolled = threshold_for(scores + allowance / support.counts[val.probabilities.argmax(1)], rate)
-        familiarity = Familiarity([0, 1], enrolled, enrolled, allowance)
+        familiarity = Familiarity([0, 1, 0], enrolled, enrolled, allowance)
     return UnknownRule(max(threshold_for(confidences, rate), 0.0), familiarity)
 
 

@@ -43,7 +43,8 @@ export function ranker({ classes, scoring }, support) {
     const best = largest(logits);
     const powers = logits.map((logit) => Math.exp(logit - logits[best]));
     const total = powers.reduce((sum, power) => sum + power);
-    const familiarity = best < trained ? dot(familiarityWeights, [1 / total, score(best)]) : score(best);
+    const blandness = centre ? dot(unit(embedding), unit(centre)) : 0;
+    const familiarity = best < trained ? dot(familiarityWeights, [1 / total, score(best), blandness]) : score(best);
     const labels = classes.map((name, i) => ({ name, confidence: powers[i] / total }));
     labels.sort((a, b) => b.confidence - a.confidence);
     return { labels, best: labels[0], unknown: !(familiarity >= thresholds[best]) };

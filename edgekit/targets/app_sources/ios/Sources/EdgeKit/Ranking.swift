@@ -60,7 +60,8 @@ struct Ranking {
         let best = largest(logits)
         let powers = logits.map { exp($0 - logits[best]) }
         let total = vDSP.sum(powers)
-        let terms: [Float] = [1 / total, score(best)]
+        let blandness: Float = centre.map { vDSP.dot(unit(outputs.embedding), unit($0)) } ?? 0
+        let terms: [Float] = [1 / total, score(best), blandness]
         let familiarity = best < scoring.trained ? vDSP.dot(scoring.familiarityWeights, terms) : score(best)
         let labels = zip(classes, powers).map { RankedLabel(name: $0, confidence: $1 / total) }
         let known = familiarity >= scoring.thresholds[best]

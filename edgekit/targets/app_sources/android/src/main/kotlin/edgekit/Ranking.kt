@@ -41,8 +41,9 @@ internal class Ranking(
         val best = logits.indices.maxBy { logits[it] }
         val powers = logits.map { exp(it - logits[best]) }
         val total = powers.sum()
+        val blandness = centre?.let { unit(outputs.embedding) dot unit(it) } ?: 0f
         val familiarity =
-            if (best < trained) familiarityWeights dot floatArrayOf(1 / total, score(best)) else score(best)
+            if (best < trained) familiarityWeights dot floatArrayOf(1 / total, score(best), blandness) else score(best)
         val labels = classes.mapIndexed { index, name -> Label(name, powers[index] / total) }
         return Prediction(labels.sortedByDescending { it.confidence }, !(familiarity >= thresholds[best]))
     }
