@@ -22,7 +22,7 @@ Metric = Callable[[Floats, Floats], Floats]
 SHARPNESS = 6.0
 # Training draws photos towards the trained prototypes, those of other classes too. In logits, an enrolled class gets
 # that pull back, less its own likeness to a trained class and a constant.
-_PULL, _LIKENESS, _HANDICAP = 7.5, 3.6, 1.0
+_PULL, _LIKENESS, _HANDICAP = 7.5, 3.6, 1.2
 
 
 def unit(rows: Floats) -> Floats:
