@@ -58,10 +58,9 @@ class Comparison:
         for row, runs in self.results().items():
             seconds, top1 = ([run[key] for run in runs] for key in ("seconds", "top1"))
             axes.scatter(seconds, top1, color="grey" if row in PEERS else "tab:blue")
-            label = _title(row).replace("`", "")
-            axes.annotate(label, (mean(seconds), max(top1)), (0, 6), textcoords="offset points", ha="center", size=8)
+            axes.annotate(_name(row), (max(seconds), mean(top1)), (7, -3), textcoords="offset points", size=8)
         axes.set(xscale="log", xlabel="Seconds from a cold start", ylabel=f"Top-1 on {self.data.name}/test, %")
-        axes.margins(0.2, 0.15)
+        axes.margins(0.25, 0.1)
         axes.xaxis.set_major_formatter("{x:g}")
         figure.savefig(out := self.work / f"{self.data.name}.png", dpi=110)
         return out
@@ -104,5 +103,9 @@ def _summary(runs: list[dict[str, Any]], key: str, digits: int) -> str:
     return f"{mean(values):.{digits}f}{spread}" if values else ""
 
 
+def _name(row: str) -> str:
+    return f"timm {row.replace('-tuned', ', tuned')}" if row in PEERS else f"edgekit {row}"
+
+
 def _title(row: str) -> str:
-    return f"timm {row.replace('-tuned', ', tuned')}" if row in PEERS else f"`{' '.join(['distill', *OWN[row]])}`"
+    return f"{_name(row)}: `{' '.join(OWN[row])}`" if OWN.get(row) else _name(row)
