@@ -18,7 +18,8 @@ from edgekit.runtime.arrays import Indices, Pixels
 from edgekit.runtime.bundle import Bundle
 from edgekit.runtime.folders import find_splits
 from edgekit.runtime.photos import prepared
-from edgekit.runtime.runners import ModelFile, Runner, open_runner
+from edgekit.runtime.runners import open_runner
+from edgekit.runtime.runners.base import ModelFile, Runner
 from edgekit.runtime.timing import race
 from edgekit.targets import TARGETS
 from edgekit.targets.tracing import trace

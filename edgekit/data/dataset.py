@@ -14,12 +14,12 @@ from edgekit.data.class_splits import training_splits
 from edgekit.data.duplicates import burst_groups, copy_groups, resembles_any
 from edgekit.data.pixels import decode_cached
 from edgekit.data.splits import hold_out
-from edgekit.progress import log
 from edgekit.runtime.arrays import Indices, Pixels
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.files import expand_photos
 from edgekit.runtime.folders import Part, find_splits, training_part
 from edgekit.runtime.labels import LabelledPhoto, match_classes
+from edgekit.runtime.notes import log
 from edgekit.runtime.photos import Preprocessing
 from edgekit.settings.recipe import DataSettings
 

@@ -12,7 +12,7 @@ from edgekit.data.episodes import Episodes
 from edgekit.data.splits import by_class
 from edgekit.runtime.arrays import Floats, Indices, Pixels
 from edgekit.runtime.photos import Preprocessing, prepared
-from edgekit.runtime.runners import Runner
+from edgekit.runtime.runners.base import Runner
 from edgekit.runtime.statistics import interval95
 from edgekit.runtime.support import Scorer, SupportRunner
 from edgekit.settings.recipe import AugmentSettings

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from edgekit.progress import log
 from edgekit.quantize.correction import corrected
 from edgekit.quantize.finetuning import fine_tuned
 from edgekit.quantize.graph import Graph
 from edgekit.quantize.int8 import Int8Model
 from edgekit.quantize.sensitivity import measure_sensitivity, spare_sensitive
 from edgekit.runtime.arrays import Pixels
+from edgekit.runtime.notes import log
 from edgekit.settings.profile import Profile
 from edgekit.settings.recipe import AugmentSettings
 

@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple, NoReturn
 
 import onnx
 
-from edgekit.progress import log
 from edgekit.quantize.evidence import Comparison, Evidence
 from edgekit.quantize.graph import Graph
 from edgekit.quantize.half import SAFE_PEAK, largest_value
@@ -19,7 +18,9 @@ from edgekit.quantize.qdq import to_qdq
 from edgekit.runtime.arrays import Floats
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.hardware import hardware_kind
-from edgekit.runtime.runners import ModelFile, Runner, open_runner
+from edgekit.runtime.notes import log
+from edgekit.runtime.runners import open_runner
+from edgekit.runtime.runners.base import ModelFile, Runner
 from edgekit.runtime.timing import race
 from edgekit.settings.profile import Precision, Profile
 

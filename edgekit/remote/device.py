@@ -7,14 +7,14 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from edgekit.progress import log
 from edgekit.remote.connection import Address, Connection, connect
 from edgekit.runtime.archive import ARCHIVE, runtime_archive
 from edgekit.runtime.benching import BenchResult
 from edgekit.runtime.bundle import MANIFEST, Bundle
 from edgekit.runtime.calls import python_arguments, result_of
 from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.runners import ModelFile
+from edgekit.runtime.notes import log
+from edgekit.runtime.runners.base import ModelFile
 from edgekit.runtime.verification import Check, VerifyResult
 
 _PATIENCE_SECONDS = 120  # beyond what the work itself should take

@@ -8,9 +8,9 @@ from time import time
 from typing import Any
 
 from edgekit.data.cache import cache_folder, fingerprint
-from edgekit.progress import log
 from edgekit.runtime.bundle import Bundle
 from edgekit.runtime.documents import RUN_FILE
+from edgekit.runtime.notes import log
 
 REPORT = "report.html"
 _FOLDER, _ANALYSIS = "report-data", "analysis.json"

@@ -11,7 +11,7 @@ import onnx
 
 from edgekit.quantize.verdict import Rounding, Written
 from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.runners import ModelFile
+from edgekit.runtime.runners.base import ModelFile
 from edgekit.settings.profile import Precision, Profile
 
 

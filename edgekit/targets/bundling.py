@@ -10,7 +10,7 @@ from edgekit.runtime.bundle import BUNDLE_FORMAT
 from edgekit.runtime.documents import copy_files
 from edgekit.runtime.packing import complete_bundle
 from edgekit.runtime.photos import PAD_COLOUR
-from edgekit.runtime.runners import Runner
+from edgekit.runtime.runners.base import Runner
 from edgekit.runtime.statistics import calibration_error
 from edgekit.runtime.support import Scorer, SupportRunner
 from edgekit.runtime.verification import TOLERANCES

@@ -8,10 +8,10 @@ import onnx
 import torch
 from torch import Tensor
 
-from edgekit.progress import log
 from edgekit.quantize.qdq import with_float_weights
 from edgekit.runtime.arrays import INPUT
 from edgekit.runtime.errors import EdgekitError
+from edgekit.runtime.notes import log
 from edgekit.settings.profile import Precision, Profile
 from edgekit.targets.base import Target
 from edgekit.targets.lifting import Lifted, Operators, converting

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from edgekit.progress import log
 from edgekit.quantize.graph import attributes
 from edgekit.quantize.half import to_fp16
+from edgekit.runtime.notes import log
 from edgekit.settings.profile import Precision, Profile
 from edgekit.targets.base import Target
 

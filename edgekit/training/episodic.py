@@ -13,10 +13,10 @@ from torch.nn import functional
 from edgekit.data.augment import as_images, random_views, resized
 from edgekit.data.dataset import TrainingData
 from edgekit.data.episodes import Episodes
-from edgekit.methods import FewShotModel
+from edgekit.methods.episodic import FewShotModel
 from edgekit.methods.rsad import saliency_guidance
-from edgekit.progress import log
 from edgekit.runtime.arrays import Indices, Pixels
+from edgekit.runtime.notes import log
 from edgekit.settings.recipe import Recipe
 from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.compute import Compute, pick_compute

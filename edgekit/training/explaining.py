@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from edgekit.data.augment import as_images, resized
-from edgekit.methods import FewShotModel
+from edgekit.methods.episodic import FewShotModel
 from edgekit.models.classifier import Classifier, as_maps
 from edgekit.runtime.arrays import Floats, Indices, Pixels
 

@@ -10,8 +10,7 @@ from torch.nn import functional
 from edgekit.data.augment import as_images
 from edgekit.data.dataset import TrainingData
 from edgekit.data.episodes import Episodes
-from edgekit.methods import FewShotModel
-from edgekit.methods.episodic import Head
+from edgekit.methods.episodic import FewShotModel, Head
 from edgekit.runtime.arrays import Floats, Indices, Pixels
 from edgekit.runtime.support import Metric, unit
 from edgekit.settings.recipe import EpisodeSettings

@@ -13,9 +13,9 @@ from edgekit.data.dataset import TrainingData, load_training_data
 from edgekit.data.splits import balanced_sample
 from edgekit.models.backbones import RANDOM, Source, find_source, saved_config
 from edgekit.models.classifier import Classifier, Normalise
-from edgekit.progress import log
 from edgekit.runtime.errors import EdgekitError, first_line
 from edgekit.runtime.folders import find_splits
+from edgekit.runtime.notes import log
 from edgekit.settings.recipe import load_recipe
 from edgekit.training.compute import Compute
 from edgekit.training.inference import apply

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from edgekit import team
-from edgekit.progress import log
 from edgekit.runtime.arrays import Indices
 from edgekit.runtime.errors import first_line
 from edgekit.runtime.hardware import has_native_bf16
+from edgekit.runtime.notes import log
 from edgekit.training.compute import Compute
 
 # Rows in, a batch of inputs out.

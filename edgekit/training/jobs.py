@@ -10,12 +10,13 @@ import torch
 
 from edgekit import team
 from edgekit.data.dataset import TrainingData
-from edgekit.methods import HEADS, FewShotModel
+from edgekit.methods import HEADS
+from edgekit.methods.episodic import FewShotModel
 from edgekit.methods.protonet import CosineHead
 from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
-from edgekit.progress import log
 from edgekit.runtime.errors import EdgekitError
+from edgekit.runtime.notes import log
 from edgekit.settings.recipe import Recipe
 from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.episodic import EpisodicTraining

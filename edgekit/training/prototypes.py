@@ -6,7 +6,7 @@ import numpy as np
 
 from edgekit.data.dataset import TrainingData
 from edgekit.data.splits import by_class
-from edgekit.methods import FewShotModel
+from edgekit.methods.episodic import FewShotModel
 from edgekit.runtime.arrays import Floats, Indices, Outputs
 from edgekit.runtime.photos import Preprocessing, prepared
 from edgekit.runtime.support import SHARPNESS, Scorer, Support, unit

@@ -17,8 +17,8 @@ from torch import nn
 from edgekit.data.augment import as_images
 from edgekit.data.dataset import TrainingData
 from edgekit.data.splits import balanced_order, balanced_sample
-from edgekit.methods import HEADS, FewShotModel
-from edgekit.methods.episodic import DeployedEncoder
+from edgekit.methods import HEADS
+from edgekit.methods.episodic import DeployedEncoder, FewShotModel
 from edgekit.models.backbones import RANDOM, Source
 from edgekit.models.classifier import Classifier, Deployed
 from edgekit.runtime.arrays import Indices, Outputs, Pixels
@@ -26,7 +26,7 @@ from edgekit.runtime.documents import RUN_FILE, checked_file, reading
 from edgekit.runtime.errors import EdgekitError, first_line
 from edgekit.runtime.model import Model
 from edgekit.runtime.photos import Preprocessing, prepared
-from edgekit.runtime.runners import Runner
+from edgekit.runtime.runners.base import Runner
 from edgekit.runtime.support import SUPPORT_FILE, Scorer, Support
 from edgekit.runtime.unknown import UnknownRule
 from edgekit.runtime.version import __version__

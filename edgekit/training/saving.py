@@ -15,7 +15,7 @@ from torch import nn
 from edgekit.data.augment import as_images
 from edgekit.data.dataset import TrainingData
 from edgekit.data.splits import balanced_sample
-from edgekit.methods import FewShotModel
+from edgekit.methods.episodic import FewShotModel
 from edgekit.models.backbones import Source
 from edgekit.models.classifier import Classifier
 from edgekit.runtime.arrays import Outputs

@@ -12,15 +12,15 @@ from edgekit import team
 from edgekit.data.augment import as_images, cut_mixed, random_views, resized
 from edgekit.data.dataset import TrainingData
 from edgekit.data.splits import balanced_sample, with_rare_repeated
-from edgekit.methods import FewShotModel
 from edgekit.methods.distillation import Distillation
+from edgekit.methods.episodic import FewShotModel
 from edgekit.methods.protonet import CosineHead
 from edgekit.models.backbones import RANDOM
 from edgekit.models.classifier import Classifier
 from edgekit.models.freezing import freeze_depthwise, freeze_until_stride
 from edgekit.models.norms import recentre
-from edgekit.progress import log
 from edgekit.runtime.arrays import Indices
+from edgekit.runtime.notes import log
 from edgekit.settings.recipe import Recipe
 from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.compute import Compute, pick_compute

@@ -18,8 +18,9 @@ from edgekit.data.splits import balanced_sample, with_rare_repeated
 from edgekit.models.classifier import Classifier, Scores
 from edgekit.models.heads import fit_components, fit_discriminant
 from edgekit.models.teacher import Teacher
-from edgekit.progress import log, progress
+from edgekit.progress import progress
 from edgekit.runtime.arrays import Indices
+from edgekit.runtime.notes import log
 from edgekit.training.checkpoints import Checkpoint
 from edgekit.training.compute import Compute, pick_compute
 from edgekit.training.inference import Forward, Loader, batches, fastest

@@ -3,10 +3,10 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from edgekit.progress import log
 from edgekit.remote.device import reach
 from edgekit.reporting.records import record_measurement
 from edgekit.runtime.benching import BenchResult, bench_bundles, check_settings
+from edgekit.runtime.notes import log
 from edgekit.workflows.opening import open_bundle
 
 

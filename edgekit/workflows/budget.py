@@ -14,7 +14,6 @@ import numpy as np
 from edgekit.data.cache import fingerprint
 from edgekit.models.backbones import RANDOM, find_source
 from edgekit.models.classifier import Classifier, Deployed
-from edgekit.progress import log
 from edgekit.quantize.graph import Graph
 from edgekit.quantize.int8 import Int8Model
 from edgekit.quantize.qdq import to_qdq
@@ -23,10 +22,12 @@ from edgekit.runtime.documents import write_json
 from edgekit.runtime.errors import EdgekitError, look_up
 from edgekit.runtime.folders import find_splits, training_part
 from edgekit.runtime.hardware import hardware_kind
+from edgekit.runtime.notes import log
 from edgekit.runtime.timing import race
 from edgekit.settings.profile import Precision, load_profile
 from edgekit.settings.recipe import Recipe
-from edgekit.targets import TARGETS, Target
+from edgekit.targets import TARGETS
+from edgekit.targets.base import Target
 from edgekit.targets.tracing import trace
 
 _LARGE, _MEDIUM = "mobilenetv3_large_100.ra_in1k", "mobilenetv4_conv_small.e2400_r224_in1k"

@@ -17,10 +17,11 @@ from edgekit.data.dataset import TrainingData, load_few_shot_data, load_training
 from edgekit.data.pixels import file_identity
 from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
-from edgekit.progress import log, progress
+from edgekit.progress import progress
 from edgekit.reporting.records import REPORT, discard_stale_report
 from edgekit.runtime.documents import RUN_FILE
 from edgekit.runtime.errors import EdgekitError, first_line
+from edgekit.runtime.notes import log
 from edgekit.runtime.staging import claimed, vacant_names
 from edgekit.settings.loading import merged
 from edgekit.settings.recipe import Recipe, load_recipe

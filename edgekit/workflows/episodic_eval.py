@@ -9,11 +9,11 @@ from edgekit.data.class_splits import fixed_splits
 from edgekit.data.dataset import report_unreadable
 from edgekit.data.episodes import Episodes
 from edgekit.data.pixels import decode_cached
-from edgekit.progress import log
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.folders import evaluation_part
 from edgekit.runtime.labels import LabelledPhoto
 from edgekit.runtime.model import Model
+from edgekit.runtime.notes import log
 
 _QUERIES = 15
 

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 
 from edgekit.data.dataset import report_unreadable
-from edgekit.progress import log
 from edgekit.quantize.evidence import as_episode, gather_evidence
 from edgekit.quantize.graph import Graph
 from edgekit.quantize.ladder import Material
@@ -23,8 +22,9 @@ from edgekit.runtime.arrays import Pixels
 from edgekit.runtime.bundle import MANIFEST, Bundle, open_head
 from edgekit.runtime.errors import EdgekitError, PhotoError, look_up
 from edgekit.runtime.files import expand_photos
+from edgekit.runtime.notes import log
 from edgekit.runtime.photos import Preprocessing, prepare_many, prepared
-from edgekit.runtime.runners import ModelFile
+from edgekit.runtime.runners.base import ModelFile
 from edgekit.runtime.runners.tensor_rt import TENSORRT
 from edgekit.runtime.staging import claimed, staged, vacant_names
 from edgekit.runtime.support import Scorer
@@ -32,8 +32,9 @@ from edgekit.runtime.text import engine_of
 from edgekit.runtime.verification import relative_error, verify_bundle
 from edgekit.settings.profile import Precision, Profile, load_profile
 from edgekit.settings.recipe import AugmentSettings
-from edgekit.targets import TARGETS, Target
+from edgekit.targets import TARGETS
 from edgekit.targets.apps import APPS
+from edgekit.targets.base import Target
 from edgekit.targets.bundling import Order, write_bundle
 from edgekit.targets.tracing import trace, trace_head
 from edgekit.training.compute import keep_freed_memory

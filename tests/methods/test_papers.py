@@ -9,7 +9,8 @@ import torch
 from pytest import approx
 from torch import tensor
 
-from edgekit.methods import HEADS, FewShotModel, losses
+from edgekit.methods import HEADS, losses
+from edgekit.methods.episodic import FewShotModel
 from edgekit.methods.ffsnet import Relation, local_score, place_cosines
 from edgekit.methods.rsad import saliency_guidance
 from edgekit.models.attention import ATTENTIONS, ChannelGate, PlaceGate

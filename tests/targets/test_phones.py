@@ -10,7 +10,8 @@ import edgekit
 from edgekit.models.backbones import RANDOM, Source
 from edgekit.models.classifier import Classifier, Deployed
 from edgekit.quantize.graph import Graph
-from edgekit.runtime.runners import ModelFile, open_runner
+from edgekit.runtime.runners import open_runner
+from edgekit.runtime.runners.base import ModelFile
 from edgekit.settings.profile import load_profile
 from edgekit.targets import TARGETS, base
 from edgekit.targets.tracing import trace

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 from edgekit import EdgekitError
 from edgekit.quantize.int8 import Int8Model
 from edgekit.quantize.qdq import to_qdq
-from edgekit.runtime.runners import ModelFile
+from edgekit.runtime.runners.base import ModelFile
 from edgekit.runtime.runners.engine_building import build_engine
 from edgekit.runtime.runners.engine_cache import CacheEntry
 from edgekit.settings.profile import load_profile

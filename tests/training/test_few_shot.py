@@ -13,7 +13,7 @@ from edgekit.data.dataset import load_few_shot_data
 from edgekit.quantize import finetuning
 from edgekit.quantize.evidence import Comparison
 from edgekit.runtime.bundle import Bundle
-from edgekit.runtime.runners import ModelFile
+from edgekit.runtime.runners.base import ModelFile
 from edgekit.runtime.runners.engine_building import build_engine
 from edgekit.runtime.runners.engine_cache import CacheEntry
 from edgekit.settings.recipe import load_recipe
