@@ -12,7 +12,7 @@ import matplotlib.figure
 import edgekit
 from benchmarks.records import link, markdown, recorded, timed_module
 from benchmarks.stock import PEERS
-from edgekit.runtime.folders import find_splits
+from edgekit.data.readers.layouts import find_splits
 
 # Options of `distill`.
 OWN = {

@@ -8,12 +8,13 @@ import numpy as np
 
 import edgekit
 from benchmarks.records import link, markdown, trained
+from edgekit.data.readers.layouts import find_splits
 from edgekit.runtime.arrays import Indices, Outputs
-from edgekit.runtime.bundle import MANIFEST, Bundle
-from edgekit.runtime.files import walk_photos
-from edgekit.runtime.folders import find_splits
+from edgekit.runtime.bundle.reading import Bundle
+from edgekit.runtime.inputs.files import walk_photos
 from edgekit.runtime.predictor import Predictor
-from edgekit.runtime.support import Scorer, Support
+from edgekit.runtime.scoring.support import Scorer, Support
+from edgekit.runtime.storage.documents import MANIFEST
 
 _DRAWS, _SHOT, _WAY = 100, 5, 10
 
@@ -48,7 +49,7 @@ def enrolment_table(data: Path, other: Path, work: Path) -> str:
         scores = []
         for _ in range(_DRAWS):
             grown = _enrolled(support, examples, _draw(example_labels, range(len(new)), shot, random))
-            scores.append([_top1(grown, *old_photos), _top1(grown, new_queries, new_labels + support.trained)])
+            scores.append([_top1(grown, *old_photos), _top1(grown, new_queries, new_labels + support.settings.trained)])
         for subject, column in zip(("trained", "enrolled"), np.transpose(scores), strict=True):
             rows.append([f"The {subject} classes, with {len(new)} enrolled from {shot} each", _spread(column)])
 

@@ -9,10 +9,10 @@ from sklearn.metrics import roc_auc_score
 from torch.nn import functional
 
 from benchmarks.records import markdown
+from edgekit.data.readers.layouts import find_splits
 from edgekit.runtime.arrays import Pixels
-from edgekit.runtime.files import walk_photos
-from edgekit.runtime.folders import find_splits
-from edgekit.runtime.photos import Preprocessing
+from edgekit.runtime.inputs.files import walk_photos
+from edgekit.runtime.inputs.photos import Preprocessing
 from edgekit.runtime.predictor import Prediction, Predictor
 
 

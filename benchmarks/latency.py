@@ -20,10 +20,10 @@ from timm.data import create_transform
 import edgekit
 from benchmarks.records import markdown
 from benchmarks.stock import PEERS, load_student
-from edgekit.runtime.bundle import Bundle
-from edgekit.runtime.folders import find_splits
-from edgekit.runtime.photos import prepare
-from edgekit.runtime.timing import median_ms
+from edgekit.data.readers.layouts import find_splits
+from edgekit.runtime.bundle.reading import Bundle
+from edgekit.runtime.inputs.photos import prepare
+from edgekit.runtime.measure.timing import median_ms
 
 _SECONDS, _CALIBRATION_PHOTOS = 4, 300
 _SIZE = PEERS["fine-tune"].size
@@ -42,7 +42,7 @@ def latency_table(stock_weights: Path, run: Path, data: Path) -> str:
     stock_onnx, stock_nncf = _stock_engines(stock_weights, train[:: max(len(train) // _CALIBRATION_PHOTOS, 1)])
     predictor, on_vino = edgekit.Predictor(onnx, threads=1), edgekit.Predictor(vino, threads=1)
     pixels, floats = prepare(train[0], predictor.model.preprocessing)[None], _stock_input(train[0])
-    bare = _session(onnx / Bundle(onnx).model_files[0])
+    bare = _session(onnx / Bundle(onnx).manifest.model_files[0])
     large = _twelve_megapixels(train, folder / "large.jpg")
 
     own, engine = partial(predictor.run, pixels), partial(bare.run, None, {"pixels": pixels})

@@ -15,9 +15,9 @@ from benchmarks.records import markdown, recorded, trained
 from edgekit.data.augment import as_images
 from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
-from edgekit.runtime.files import walk_photos
+from edgekit.runs.reading import Run
+from edgekit.runtime.inputs.files import walk_photos
 from edgekit.settings.recipe import load_recipe
-from edgekit.training.runs import Run
 from edgekit.training.saliency import salience
 
 # Row: recipe, changes, and the paper's 1-shot and 5-shot figures on CUB.
@@ -48,7 +48,7 @@ def episodic_table(data: Path, work: Path, minutes: float, only: list[str] | Non
             trained(data, work / f"{data.name}-masks", recipe=recipe, epochs=1, overrides=overrides | brief)
         run = trained(data, folder, recipe=recipe, minutes=minutes, overrides=overrides)
         results = [recorded(folder / f"{shot}-shot.json", partial(_evaluate, run, data, shot=shot)) for shot in (1, 5)]
-        epochs = sum(epoch["phase"] == "Episodes" for epoch in Run(run).metrics["epochs"])
+        epochs = sum(epoch.phase == "Episodes" for epoch in Run(run).document.metrics.epochs)
         episodes = epochs * load_recipe(recipe, overrides).episodes.per_epoch
         rows.append([name, episodes, *(f"{r['top1']:.1f} ± {r['ci95']:.1f}" for r in results), published])
     return markdown(["Method", "Episodes, at most", "1-shot", "5-shot", "The paper, on CUB"], rows)
@@ -60,9 +60,9 @@ def epanet_table(data: Path, work: Path, only: list[str] | None, changes: dict[s
         own, published = _EPANET[name]
         folder = work / f"{data.name}-epanet-{name}"
         run = trained(data, folder, recipe="epanet-kd-small", overrides={**changes, **own})
-        result, metrics = recorded(folder / "test.json", partial(_evaluate, run, data)), Run(run).metrics
-        teacher = metrics["teacher"]["val_top1"] if metrics["teacher"] else ""
-        rows.append([name, teacher, metrics["val_top1"], f"{result['top1']:.1f} ± {result['ci95']:.1f}", published])
+        result, metrics = recorded(folder / "test.json", partial(_evaluate, run, data)), Run(run).document.metrics
+        teacher = metrics.teacher.val_top1 if metrics.teacher else ""
+        rows.append([name, teacher, metrics.val_top1, f"{result['top1']:.1f} ± {result['ci95']:.1f}", published])
     return markdown(["Student", "Teacher on validation", "Validation", "`test/`", "The paper's change"], rows)
 
 

@@ -12,18 +12,18 @@ from benchmarks.peers import PEERS, Photos
 from benchmarks.records import markdown, recorded, trained
 from edgekit.data.dataset import label_indices
 from edgekit.data.pixels import decode_cached
-from edgekit.quantize.graph import Graph
-from edgekit.quantize.verdict import TooInaccurate
+from edgekit.data.readers.layouts import find_splits
+from edgekit.exporting.precision import TooInaccurate
+from edgekit.exporting.quantize.graph import Graph
+from edgekit.exporting.targets import TARGETS
+from edgekit.exporting.tracing import trace
+from edgekit.runs.reading import Run
 from edgekit.runtime.arrays import Indices, Pixels
-from edgekit.runtime.bundle import Bundle
-from edgekit.runtime.folders import find_splits
-from edgekit.runtime.photos import prepared
-from edgekit.runtime.runners import open_runner
-from edgekit.runtime.runners.base import ModelFile, Runner
-from edgekit.runtime.timing import race
-from edgekit.targets import TARGETS
-from edgekit.targets.tracing import trace
-from edgekit.training.runs import Run
+from edgekit.runtime.engines import open_runner
+from edgekit.runtime.engines.base import EngineOptions, ModelFile, Runner
+from edgekit.runtime.inputs.photos import prepared
+from edgekit.runtime.measure.timing import race
+from edgekit.workflows.opening import open_model
 
 STUDENTS = [
     "mobilenetv4_conv_small.e2400_r224_in1k",
@@ -47,10 +47,10 @@ class _Student:
         return ModelFile(target, self.folder(target, column) / ("model.xml" if target == "openvino" else "model.onnx"))
 
     def write_floats(self) -> dict[str, Any]:
-        graph = Graph(trace(self.run.deployed(), self.run.classes, 17)).to_onnx()
+        graph = Graph(trace(self.run.task().deployed(self.run.document.temperature), self.run.classes, 17)).to_onnx()
         for target in PEERS:
             self.folder(target, _FLOAT).mkdir(exist_ok=True)
-            TARGETS[target].write(graph, "fp32", self.folder(target, _FLOAT) / "model")
+            TARGETS[target].converter.write(graph, "fp32", self.folder(target, _FLOAT) / "model")
         return {"top1": self._top1(open_runner(self.file("onnx", _FLOAT)))}
 
     def quantize(self, target: str, column: str) -> dict[str, Any]:
@@ -68,14 +68,14 @@ class _Student:
         except TooInaccurate as refusal:
             return {"refused": str(refusal)}
         return {
-            "top1": self._top1(Bundle(out).open_runner()),
+            "top1": self._top1(open_model(out).open_runner()),
             "method": result.candidates[-1].method,
             "size": result.size_mb / result.candidates[0].size_mb,
         }
 
     def speedups(self, target: str, columns: list[str]) -> dict[str, Any]:
         pixels = np.array(self._test_photos[0][:1])
-        runners = [open_runner(self.file(target, column), threads=1) for column in (_FLOAT, *columns)]
+        runners = [open_runner(self.file(target, column), EngineOptions(threads=1)) for column in (_FLOAT, *columns)]
         floats, *others = race(runners, pixels, 0.3)
         return {column: floats / ms for column, ms in zip(columns, others, strict=True)}
 

@@ -10,7 +10,7 @@ from time import monotonic
 from typing import Any
 
 import edgekit
-from edgekit.runtime.documents import RUN_FILE
+from edgekit.runtime.storage.documents import RUN_FILE
 
 
 def recorded(path: Path, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:

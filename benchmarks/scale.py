@@ -17,7 +17,7 @@ from PIL import Image
 
 import edgekit
 from benchmarks.records import markdown, recorded
-from edgekit.runtime.files import walk_photos
+from edgekit.runtime.inputs.files import walk_photos
 
 CASES = [(3_000, 100), (30_000, 100), (100_000, 100), (30_000, 1_000)]  # photos, classes
 _SIDE = 96

@@ -9,7 +9,7 @@ from time import monotonic
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from edgekit.runtime.notes import log
+from edgekit.runtime.logs import log
 
 __all__ = ["log", "progress", "without_logs"]
 

@@ -1,6 +1,6 @@
 # Every other recipe lists only what it changes in this one.
 description: DINOv2-S teaches a MobileNetV4 at 128 px. Under five minutes for 3,000 photos on two cores.
-method: distill         # or a few-shot one: fewshot, or on episodes protonet, rsad or ffsnet
+method: distill         # or a few-shot one: fewshot, protonet, rsad or ffsnet, whose keys are in defaults/few-shot.yaml
 seed: 0
 report: true            # write report.html into the run
 
@@ -16,7 +16,6 @@ data:
   val_fraction: 0.1     # set aside from each class when there is no val/ folder
   fit: crop             # crop: the largest centre square. pad: the whole photo on grey
   margin: 0.05          # cut from each edge before that crop; use 0 where the edges matter
-  protocol: rsad        # or ffsnet: whose class counts split Stanford Dogs and Cars for few-shot methods
 
 teacher:
   model: vit_small_patch14_dinov2.lvd142m   # a timm name, a weights file, an earlier run, or none
@@ -72,33 +71,3 @@ train:
   device: auto          # cuda, mps or cpu
   precision: auto       # fp32, bf16 or fp16
   tensorboard: false    # log each epoch to tensorboard/ in the run
-
-episodes:               # few-shot methods; an episode shrinks to what the data has
-  way: 5
-  shot: 5
-  queries: 15           # of each class
-  per_epoch: 100
-  val_count: 100        # 5-way episodes of the validation classes, after each epoch
-  augment_queries: true
-
-pretrain:               # as a classifier of the base classes, by SGD, before the episodes
-  epochs_ratio: 0       # its epochs for each of train.epochs
-  lr: 1.0e-3
-  weight_decay: 5.0e-4
-  nesterov: false
-  decay: constant
-
-rsad:
-  head: rhs             # highlight and summarize; cross-attention, with a value projection; or none
-  guidance: mutual      # one-way; frozen: one-way, from a peer that trained first; or none
-  alpha: 5              # the weight of the guidance: the paper's best on CUB; on Dogs it is 1
-  peer: null            # another backbone for the foreground branch
-
-masks:                  # RSaD's foregrounds; with neither of these, the teacher finds them
-  folder: null          # with a mask for each photo, under the same path and name
-  models: []            # ONNX saliency models such as U2-Net and BASNet, joined by OR
-
-ffsnet:
-  local: true           # false leaves the relation network alone
-  attention: true       # false weights places by their plain similarity
-  top_k: 3

@@ -20,7 +20,7 @@ def _private_caches(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def _fewer_views():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("edgekit.quantize.evidence._MOST_VIEWS_EACH", 2)
+        patch.setattr("edgekit.tasks.evidence._MOST_VIEWS_EACH", 2)
         yield
 
 

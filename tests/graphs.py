@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
+from edgekit.exporting.quantize.graph import Graph
+from edgekit.exporting.tracing import trace
 from edgekit.models.backbones import Source
 from edgekit.models.classifier import Classifier, Deployed
-from edgekit.quantize.graph import Graph
-from edgekit.targets.tracing import trace
 
 PIXELS = np.random.default_rng(0).integers(256, size=(48, 8, 8, 3), dtype=np.uint8).repeat(4, 1).repeat(4, 2)
 

@@ -3,26 +3,29 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
 import edgekit
 from edgekit.data.dataset import load_training_data
-from edgekit.runtime.photos import Preprocessing
+from edgekit.methods.batch import Targets
+from edgekit.runtime.inputs.photos import Preprocessing
 from edgekit.settings.recipe import load_recipe
 
 COLOURS = {"blue": (40, 60, 220), "green": (40, 190, 60), "red": (220, 40, 40)}
-TINY = {
+TINY_TEACHER = {"teacher.model": "test_vit", "teacher.weights": "random", "teacher.size": 64}
+TINY = TINY_TEACHER | {
     "student.model": "test_resnet",
     "student.weights": "random",
     "student.size": 32,
-    "teacher.model": "test_vit",
-    "teacher.weights": "random",
-    "teacher.size": 64,
-    "train.epochs": 8,
-    "train.lr": 0.003,
-    "train.batch_size": 8,
+    # Enough steps, on batches that suit batch norm, to leave every photo a wide margin on any CPU.
+    "train.epochs": 14,
+    "train.lr": 0.004,
+    "train.batch_size": 16,
+    "train.precision": "fp32",
+    "augment.cutmix": 0,
     "train.device": "cpu",
     "report": False,
 }
@@ -32,9 +35,6 @@ QUICK = TINY | {"train.epochs": 3}
 HUES = {f"hue{degrees:03}": ImageColor.getrgb(f"hsv({degrees},85%,90%)") for degrees in range(0, 360, 30)}
 TINY_EPISODES = {
     "student.size": 48,
-    "teacher.model": "test_vit",
-    "teacher.weights": "random",
-    "teacher.size": 64,
     "train.epochs": 2,
     "train.batch_size": 8,
     "train.device": "cpu",
@@ -74,3 +74,9 @@ def command(*arguments, cwd=None):
     return subprocess.run(
         [sys.executable, "-m", "edgekit", *map(str, arguments)], capture_output=True, text=True, cwd=cwd, check=False
     )
+
+
+def loss_of(loss, student, teacher, labels=None, **settings):
+    """One of edgekit's losses, on bare logits."""
+    target = Targets(labels, None, teacher)
+    return loss(SimpleNamespace(logits=student), target, SimpleNamespace(**{"temperature": 1} | settings))

@@ -9,6 +9,34 @@ from unittest.mock import Mock
 import numpy as np
 import onnxruntime
 
+# The driver's functions that edgekit may call, each with the number of arguments that cuda.h declares.
+_ARGUMENT_COUNTS = {
+    "cuCtxPopCurrent_v2": 1,
+    "cuCtxPushCurrent_v2": 1,
+    "cuDeviceGet": 2,
+    "cuDeviceGetAttribute": 3,
+    "cuDeviceGetName": 3,
+    "cuDevicePrimaryCtxRetain": 2,
+    "cuDriverGetVersion": 1,
+    "cuGetErrorName": 2,
+    "cuGraphDestroy": 1,
+    "cuGraphExecDestroy": 1,
+    "cuGraphInstantiateWithFlags": 3,
+    "cuGraphLaunch": 2,
+    "cuInit": 1,
+    "cuMemAlloc_v2": 2,
+    "cuMemFreeHost": 1,
+    "cuMemFree_v2": 1,
+    "cuMemHostAlloc": 3,
+    "cuMemcpyDtoHAsync_v2": 4,
+    "cuMemcpyHtoDAsync_v2": 4,
+    "cuStreamBeginCapture_v2": 2,
+    "cuStreamCreate": 2,
+    "cuStreamDestroy_v2": 1,
+    "cuStreamEndCapture": 2,
+    "cuStreamSynchronize": 1,
+}
+
 
 class SimulatedDriver:
     def __init__(self, name="Orin", can_capture=True):
@@ -16,7 +44,11 @@ class SimulatedDriver:
         self.calls, self.memory, self.queue, self.graphs, self.capturing = Counter(), {}, [], [None], False
 
     def __getattr__(self, function):
+        if function not in _ARGUMENT_COUNTS:
+            raise AttributeError(f"undefined symbol: {function}")
+
         def call(*arguments):
+            assert len(arguments) == _ARGUMENT_COUNTS[function]
             self.calls[function] += 1
             # A result's pointer becomes the object behind it, and any other ctypes value a plain one.
             values = [

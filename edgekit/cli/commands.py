@@ -9,10 +9,11 @@ from typer import Argument, Option
 
 import edgekit
 from edgekit.cli import printing
-from edgekit.runtime import text
+from edgekit.exporting.targets import TARGETS
+from edgekit.runtime.cli import text
 
 _STARTED = monotonic()
-_TARGETS = "onnx|openvino|trt|litert|coreml"
+_TARGETS = "|".join(TARGETS)
 
 app = typer.Typer(
     help="Photos in, a small distilled classifier out, checked on the file that ships.",
@@ -89,7 +90,7 @@ def distill(
     json: Json = False,
 ) -> None:
     """Train a teacher on your photos, and distill a small student."""
-    from edgekit import team
+    from edgekit import distributed
     from edgekit.settings.loading import parse_assignments
 
     overrides = parse_assignments(assignments or [])
@@ -111,7 +112,7 @@ def distill(
         force=force,
         started=_STARTED,
     )
-    if not team.is_follower():
+    if not distributed.is_secondary_process():
         text.show(result, printing.distill, json)
         printing.name_next("export", result.run, "--target", target or "onnx", *_on(device))
 
@@ -141,7 +142,7 @@ def export(
     json: Json = False,
 ) -> None:
     """Convert and quantize a run, and measure the written file."""
-    from edgekit.quantize.verdict import TooInaccurate
+    from edgekit.exporting.precision import TooInaccurate
 
     try:
         result = edgekit.export(
@@ -167,7 +168,8 @@ def export(
     if result.verified_with:
         printing.name_next("bench", result.bundle, *_on(device))
     else:
-        printing.name_next("verify", result.bundle, "--device", "ssh://USER@JETSON")
+        board = TARGETS[result.target].example_board
+        printing.name_next("verify", result.bundle, *_on(board and f"ssh://USER@{board}"))
 
 
 @app.command()

@@ -7,10 +7,11 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from edgekit.runtime.text import bench, engine_of, table, verification
+from edgekit.runtime.attribution import engine_of
+from edgekit.runtime.cli.text import bench, table, verification
 
 if TYPE_CHECKING:
-    from edgekit.quantize.verdict import Candidate
+    from edgekit.exporting.precision import Candidate
     from edgekit.workflows.cache import CacheResult
     from edgekit.workflows.check import CheckResult
     from edgekit.workflows.demo import DemoResult
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from edgekit.workflows.report import ReportResult
 
 _LISTED = 10
-_NO_ENGINE = " TensorRT is not usable here, so no engine was built."
 
 
 def note(text: str) -> None:
@@ -114,7 +114,8 @@ def _milliseconds(candidate: Candidate) -> str:
 
 def export(result: ExportResult) -> str:
     summary = f"Wrote {result.bundle} ({result.precision}, {result.size_mb:.1f} MB) in {result.seconds:.0f} s."
-    summary += f" Verified with {result.verified_with}." if result.verified_with else _NO_ENGINE
+    absent = f" {result.candidates[0].stands_in_for} is not usable here, so only a stand-in has run the bundle."
+    summary += f" Verified with {result.verified_with}." if result.verified_with else absent
     guide = [f"To use it in an app, see {result.app / 'README.md'}."] if result.app else []
     return "\n".join([candidates(result.candidates), summary, *guide])
 

@@ -6,31 +6,31 @@ import math
 import os
 import shutil
 import socket
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from time import time
 from typing import IO
 
+import numpy as np
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 
-from edgekit import team
+from edgekit import distributed
+from edgekit.progress import progress
+from edgekit.runtime.arrays import Indices
 from edgekit.runtime.errors import EdgekitError
+from edgekit.runtime.storage.cache import cache_folder
 from edgekit.runtime.version import __version__
 
-# A file's name, and the bytes to append to it.
-Chunks = Iterable[tuple[str, bytes]]
+# A piece of work on an entry. It returns bytes to append to the entry's files, by their names.
+Job = Callable[[], dict[str, bytes]]
 
 _DEFAULT_GB = 20
 _SIZES = "sizes.json"
 # An open entry outlives its deletion. This covers the time in which another job is still opening one.
 _IN_USE_SECONDS = 600
 _used_here: set[Path] = set()
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("EDGEKIT_CACHE") or user_cache_path("edgekit")).expanduser()
 
 
 def fingerprint(*parts: object) -> str:
@@ -55,24 +55,37 @@ def is_whole(entry: Path) -> bool:
     return False
 
 
-def cached(kind: str, key: str, build: Callable[[], Chunks]) -> Path:
-    """The entry's folder, filled first if it is not whole. A team builds it together, and writes it once a machine."""
+def cached(kind: str, key: str, description: str, plan_jobs: Callable[[], Sequence[Job]]) -> Path:
+    """The entry's folder, filled first if it is not whole. Processes share the jobs, and each machine writes a copy."""
     entry = entry_path(kind, key)
     entry.parent.mkdir(parents=True, exist_ok=True, mode=0o700)  # it holds the user's photos
     _used_here.add(entry)
-    with _lock(entry) if team.rank() == 0 else nullcontext():
-        team.gathered(None)  # the others look only once the leader has the lock
+    with _lock(entry) if distributed.rank() == 0 else nullcontext():
+        distributed.all_gather(None)  # the others look only once the main process has the lock
         whole, place = is_whole(entry), (socket.gethostname(), entry.resolve())
-        if not all(team.gathered(whole)):
-            if team.gathered(place).index(place) == team.rank() and not whole:
-                _write(entry, build())
+        if not all(distributed.all_gather(whole)):
+            writes = distributed.all_gather(place).index(place) == distributed.rank() and not whole
+            chunks = _chunks(description, plan_jobs(), writes)
+            if writes:
+                _write(entry, chunks)
                 evict(cap_bytes(), spare_used=True)
             else:
-                for _ in build():
-                    pass
-            team.gathered(None)
+                list(chunks)  # this process's share of the work
+            distributed.all_gather(None)
         os.utime(entry)
     return entry
+
+
+def in_batches(work: Callable[[Indices], dict[str, bytes]], count: int, size: int) -> list[Job]:
+    """A job for each `size` of the rows 0 to `count`."""
+    return [partial(work, np.arange(start, min(start + size, count))) for start in range(0, count, size)]
+
+
+def _chunks(description: str, jobs: Sequence[Job], writes: bool) -> Iterator[tuple[str, bytes]]:
+    with progress(description, len(jobs)) as show:
+        for done, result in enumerate(distributed.run_for_writers(jobs, writes), 1):
+            yield from result.items()
+            show(done)
 
 
 def stored_bytes() -> int:
@@ -115,25 +128,25 @@ def _last_used(folder: Path) -> float:
     return 0
 
 
-def _write(entry: Path, chunks: Chunks) -> None:
+def _write(entry: Path, chunks: Iterable[tuple[str, bytes]]) -> None:
     """Plain writes, since a full disk is an error there and a crash in a memory map."""
-    partial = entry.with_suffix(f".partial{team.rank()}")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir()
+    unfinished = entry.with_suffix(f".partial{distributed.rank()}")
+    shutil.rmtree(unfinished, ignore_errors=True)
+    unfinished.mkdir()
     try:
         with ExitStack() as closing:
             files: dict[str, IO[bytes]] = {}
             for name, content in chunks:
                 if name not in files:
-                    files[name] = closing.enter_context((partial / name).open("wb"))
+                    files[name] = closing.enter_context((unfinished / name).open("wb"))
                 files[name].write(content)
-            (partial / _SIZES).write_text(json.dumps({name: file.tell() for name, file in files.items()}))
+            (unfinished / _SIZES).write_text(json.dumps({name: file.tell() for name, file in files.items()}))
         if not is_whole(entry):  # machines may share a disk
             shutil.rmtree(entry, ignore_errors=True)
-            partial.rename(entry)
+            unfinished.rename(entry)
     except OSError as error:
         if not is_whole(entry):
             error.filename = error.filename or str(entry.parent)
             raise
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        shutil.rmtree(unfinished, ignore_errors=True)

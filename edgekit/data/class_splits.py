@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from edgekit.data.readers.layouts import few_shot_folders, find_splits, training_part
 from edgekit.runtime.errors import EdgekitError, first_line
-from edgekit.runtime.files import visible_entries
-from edgekit.runtime.folders import few_shot_folders, find_splits, read_classes, training_part
-from edgekit.runtime.labels import LabelledPhoto, class_name
+from edgekit.runtime.inputs.class_folders import read_classes
+from edgekit.runtime.inputs.files import visible_entries
+from edgekit.runtime.inputs.labels import LabelledPhoto, class_name
 
 Photos = list[LabelledPhoto]
 ClassSplits = dict[str, Photos]  # base, val and novel

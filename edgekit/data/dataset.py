@@ -13,14 +13,14 @@ from edgekit.data.cache import fingerprint
 from edgekit.data.class_splits import training_splits
 from edgekit.data.duplicates import burst_groups, copy_groups, resembles_any
 from edgekit.data.pixels import decode_cached
+from edgekit.data.readers.layouts import Part, find_splits, training_part
 from edgekit.data.splits import hold_out
 from edgekit.runtime.arrays import Indices, Pixels
 from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.files import expand_photos
-from edgekit.runtime.folders import Part, find_splits, training_part
-from edgekit.runtime.labels import LabelledPhoto, match_classes
-from edgekit.runtime.notes import log
-from edgekit.runtime.photos import Preprocessing
+from edgekit.runtime.inputs.files import expand_photos
+from edgekit.runtime.inputs.labels import LabelledPhoto, match_classes
+from edgekit.runtime.inputs.photos import Preprocessing
+from edgekit.runtime.logs import log
 from edgekit.settings.recipe import DataSettings
 
 NO_LABEL = -1
@@ -39,6 +39,7 @@ class TrainingData:
     pixels: Pixels  # larger than the model's input, to leave room for crops
     thumbnails: Pixels
     pixels_key: str
+    preprocessing: Preprocessing  # the model's, once `val_pixels` is filled
     train: Indices
     val: Indices
     unlabelled: Indices
@@ -120,6 +121,7 @@ def _decoded(
         pixels=decoded.pixels,
         thumbnails=decoded.thumbnails,
         pixels_key=decoded.key,
+        preprocessing=stored,
         train=train_rows,
         val=val_rows,
         unlabelled=extra_rows,
@@ -177,7 +179,8 @@ def _split(data: TrainingData, copies: Indices, settings: DataSettings, seed: in
 
 
 def _with_val_pixels(data: TrainingData, preprocessing: Preprocessing) -> TrainingData:
-    return replace(data, val_pixels=decode_cached([data.files[row] for row in data.val], preprocessing).pixels)
+    pixels = decode_cached([data.files[row] for row in data.val], preprocessing).pixels
+    return replace(data, val_pixels=pixels, preprocessing=preprocessing)
 
 
 def label_indices(photos: list[LabelledPhoto], classes: list[str]) -> Indices:

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from edgekit.data.splits import by_class
 from edgekit.runtime.arrays import Floats, Indices, Pixels
-from edgekit.runtime.support import unit
+from edgekit.runtime.scoring.support import unit
 
 # In grey levels: what resizing and saving again may change, of a sixteenth of the photo, of a thumbnail's average
 # pixel, and of its worst one. A small defect on an otherwise equal part changes more.

@@ -8,7 +8,8 @@ import numpy as np
 from edgekit.data.splits import by_class
 from edgekit.runtime.arrays import Floats, Indices
 from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.support import Metric
+from edgekit.runtime.scoring.decision import TOP_CLASS
+from edgekit.runtime.scoring.support import Metric
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,6 @@ class Episodes:
         truth, scores = np.arange(self.way).repeat(self.queries), []
         for rows in self.draw(count, np.random.default_rng(seed)):
             prototypes = embeddings[rows[:, : self.shot]].mean(1)
-            answers = metric(embeddings[rows[:, self.shot :].ravel()], prototypes).argmax(1)
+            answers = TOP_CLASS.decide(metric(embeddings[rows[:, self.shot :].ravel()], prototypes))
             scores.append(100 * (answers == truth).mean())
         return round(float(np.mean(scores)), 2), round(1.96 * float(np.std(scores)) / math.sqrt(count), 2)

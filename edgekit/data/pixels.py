@@ -1,22 +1,24 @@
 """Photos decoded once into on-disk uint8 arrays."""
 
 import json
-from collections.abc import Iterator, Sequence
+import math
+import zlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from edgekit import team
-from edgekit.data.cache import Chunks, cached, fingerprint
-from edgekit.progress import progress
-from edgekit.runtime.arrays import Pixels
+from edgekit import distributed
+from edgekit.data.cache import cached, fingerprint, in_batches
+from edgekit.runtime.arrays import Indices, Pixels
 from edgekit.runtime.errors import PhotoError
-from edgekit.runtime.photos import Preprocessing, prepare_many
+from edgekit.runtime.inputs.photos import Preprocessing, prepare_many
+from edgekit.runtime.storage.documents import sha256
 
 THUMBNAIL_SIDE = 32
-_SHARE = 64  # photos that each process of a team decodes at a time
+_LARGEST_JOB = 256  # photos
 
 
 @dataclass(frozen=True)
@@ -24,46 +26,36 @@ class DecodedPhotos:
     pixels: Pixels  # [photos, side, side, 3], mapped from disk; an unreadable photo's row is black
     thumbnails: Pixels
     unreadable: dict[str, str]  # path: cause
-    key: str  # changes whenever the pixels may
+    key: str  # a hash of the pixels, so the same wherever and whenever the files were saved
 
 
 def decode_cached(paths: Sequence[str], preprocessing: Preprocessing, only_thumbnails: bool = False) -> DecodedPhotos:
     """With `only_thumbnails`, those stand for the pixels too."""
-    key = fingerprint([file_identity(Path(path)) for path in paths], asdict(preprocessing), only_thumbnails)
     side = preprocessing.size
 
-    def build() -> Chunks:
-        failures = []
-        with progress(f"Decoding {len(paths)} photos", len(paths)) as done:
-            for row, pixels in enumerate(_decoded(paths, preprocessing)):
-                if isinstance(pixels, PhotoError):
-                    failures.append((row, str(pixels)))
-                    pixels = np.zeros((side, side, 3), np.uint8)
-                yield (
-                    "thumbnails",
-                    Image.fromarray(pixels).resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX).tobytes(),
-                )
-                if not only_thumbnails:
-                    yield "pixels", pixels.tobytes()
-                done(row + 1)
-        yield "unreadable.json", json.dumps(failures).encode()
+    def decode(rows: Indices) -> dict[str, bytes]:
+        results = list(prepare_many([paths[row] for row in rows], preprocessing))
+        photos = [np.zeros((side, side, 3), np.uint8) if isinstance(r, PhotoError) else r for r in results]
+        failures = [(int(row), str(r)) for row, r in zip(rows, results, strict=True) if isinstance(r, PhotoError)]
+        small = [Image.fromarray(photo).resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX) for photo in photos]
+        files = {"thumbnails": b"".join(image.tobytes() for image in small)}
+        files["unreadable"] = "".join(f"{json.dumps(failure)}\n" for failure in failures).encode()
+        if not only_thumbnails:
+            files["pixels"] = b"".join(photo.tobytes() for photo in photos)
+            files["checksums"] = np.array([zlib.crc32(photo.tobytes()) for photo in photos], "<u4").tobytes()
+        return files
 
     def mapped(name: str, side: int) -> Pixels:
         return np.memmap(entry / name, np.uint8, "r", shape=(len(paths), side, side, 3))
 
-    entry = cached("pixels", key, build)
-    unreadable = {paths[row]: cause for row, cause in json.loads((entry / "unreadable.json").read_bytes())}
+    key = fingerprint([file_identity(Path(path)) for path in paths], asdict(preprocessing), only_thumbnails)
+    job_size = min(math.ceil(len(paths) / distributed.world_size()), _LARGEST_JOB)
+    entry = cached("pixels", key, f"Decoding {len(paths)} photos", lambda: in_batches(decode, len(paths), job_size))
+    unreadable = {paths[row]: cause for row, cause in map(json.loads, (entry / "unreadable").read_bytes().splitlines())}
     thumbnails = mapped("thumbnails", THUMBNAIL_SIDE)
-    return DecodedPhotos(thumbnails if only_thumbnails else mapped("pixels", side), thumbnails, unreadable, key)
-
-
-def _decoded(paths: Sequence[str], preprocessing: Preprocessing) -> Iterator[Pixels | PhotoError]:
-    if team.size() == 1:
-        return prepare_many(paths, preprocessing)
-    shares = team.spread(
-        lambda i: list(prepare_many(paths[i : i + _SHARE], preprocessing)), range(0, len(paths), _SHARE)
-    )
-    return (pixels for share in shares for pixels in share)
+    if only_thumbnails:
+        return DecodedPhotos(thumbnails, thumbnails, unreadable, key)
+    return DecodedPhotos(mapped("pixels", side), thumbnails, unreadable, sha256(entry / "checksums"))
 
 
 def file_identity(path: Path) -> tuple[object, ...]:

@@ -1,54 +1,79 @@
-"""Distillation losses. Logits are [photos, classes]; each loss is a mean over photos."""
+"""The student's losses. Each has a weight of the same name in `LossSettings`, and is a mean over photos."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from edgekit.methods.batch import StudentOutputs, Targets
+from edgekit.settings.recipe import LossSettings
 
-def kd(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+
+def ce(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tensor:
+    return functional.cross_entropy(student.logits, target.labels, label_smoothing=settings.label_smoothing)
+
+
+def local(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tensor:
+    """Each place must name the class by itself, so the student cannot lean on one cue in the scene."""
+    return functional.cross_entropy(student.place_logits, target.place_labels, label_smoothing=settings.label_smoothing)
+
+
+def kd(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tensor:
     """Hinton et al., 2015: match the teacher's softened class probabilities."""
-    student, teacher = ((logits / temperature).log_softmax(1) for logits in (student, teacher))
-    return temperature**2 * functional.kl_div(student, teacher, reduction="batchmean", log_target=True)
+    return _softened_kl(student.logits, target.logits, settings.temperature)
 
 
-def dkd(student: Tensor, teacher: Tensor, labels: Tensor, temperature: float, beta: float = 8.0) -> Tensor:
-    """Zhao et al., 2022: KD split into "the label or not" and, weighted by `beta`, "which of the others"."""
-    is_label = functional.one_hot(labels, student.shape[1]).bool()
+def dkd(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tensor:
+    """Zhao et al., 2022: KD split into "the label or not" and, with eight times the weight, "which of the others"."""
+    is_label, temperature = functional.one_hot(target.labels, student.logits.shape[1]).bool(), settings.temperature
 
     def split(logits: Tensor) -> tuple[Tensor, Tensor]:
         others = logits[~is_label].view(len(logits), -1)
         rest = temperature * (others / temperature).logsumexp(1)
         return torch.stack([logits[is_label], rest], 1), others
 
-    (student_label, student_others), (teacher_label, teacher_others) = split(student), split(teacher)
-    return kd(student_label, teacher_label, temperature) + beta * kd(student_others, teacher_others, temperature)
+    (our_label, our_others), (their_label, their_others) = split(student.logits), split(target.logits)
+    return _softened_kl(our_label, their_label, temperature) + 8 * _softened_kl(our_others, their_others, temperature)
 
 
-def dist(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+def dist(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tensor:
     """Huang et al., 2022: correlate with the teacher's probabilities, across classes and across photos."""
-    student, teacher = ((logits / temperature).softmax(1) for logits in (student, teacher))
+    both = [(logits / settings.temperature).softmax(1) for logits in (student.logits, target.logits)]
 
     def decorrelation(dim: int) -> Tensor:
-        ours, theirs = (probabilities - probabilities.mean(dim, keepdim=True) for probabilities in (student, teacher))
+        ours, theirs = (probabilities - probabilities.mean(dim, keepdim=True) for probabilities in both)
         return 1 - functional.cosine_similarity(ours, theirs, dim=dim).mean()
 
-    return temperature**2 * (decorrelation(1) + decorrelation(0))
+    return settings.temperature**2 * (decorrelation(1) + decorrelation(0))
 
 
-def sad(student: Tensor, teacher: Tensor, temperature: float, reduction: str) -> Tensor:
+def sad(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tensor:
     """EPANet-KD's softened alignment, eq. 4 to 6: the squared difference of the two softmaxes.
 
     A reconstruction of low confidence: the paper names both outputs, the softmax and the number of classes.
     """
-    squares = ((student / temperature).softmax(1) - (teacher / temperature).softmax(1)).square()
-    return squares.mean() if reduction == "mean" else squares.sum(1).mean()
+    ours, theirs = ((logits / settings.temperature).softmax(1) for logits in (student.logits, target.logits))
+    squares = (ours - theirs).square()
+    return squares.mean() if settings.sad_reduction == "mean" else squares.sum(1).mean()
 
 
-def soft_ce(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+def soft_ce(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tensor:
     """It differs from `kd` by the teacher's entropy, so the gradients are the same."""
-    return temperature**2 * functional.cross_entropy(student / temperature, (teacher / temperature).softmax(1))
+    ours, theirs = student.logits / settings.temperature, target.logits / settings.temperature
+    return settings.temperature**2 * functional.cross_entropy(ours, theirs.softmax(1))
 
 
-def feature_matching(projected: Tensor, teacher: Tensor) -> Tensor:
-    """Cosine distance between the student's projected features and the teacher's."""
-    return 1 - functional.cosine_similarity(projected, teacher).mean()
+def feature(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tensor:
+    return cosine_distance(student.features, target.features)
+
+
+def patch(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tensor:
+    return cosine_distance(student.patches, target.patches)
+
+
+def cosine_distance(ours: Tensor, theirs: Tensor) -> Tensor:
+    return 1 - functional.cosine_similarity(ours, theirs).mean()
+
+
+def _softened_kl(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+    student, teacher = ((logits / temperature).log_softmax(1) for logits in (student, teacher))
+    return temperature**2 * functional.kl_div(student, teacher, reduction="batchmean", log_target=True)

@@ -11,6 +11,7 @@ from torch import nn
 
 from edgekit.models import paper_backbones  # noqa: F401  Registers them.
 from edgekit.runtime.errors import EdgekitError, first_line, suggestion
+from edgekit.runtime.storage.documents import sha256
 
 PRETRAINED, RANDOM = "pretrained", "random"
 _WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
@@ -24,6 +25,11 @@ class Source:
     weights: str
     attention: str = "none"
     pool: str = "auto"
+
+    @property
+    def weights_key(self) -> str:
+        """Stands for the weights, wherever their file lies."""
+        return self.weights if self.weights in (PRETRAINED, RANDOM) else sha256(Path(self.weights))
 
     @property
     def config(self) -> Any:

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.remote.connection import Address, Connection, connect
-from edgekit.runtime.archive import ARCHIVE, runtime_archive
-from edgekit.runtime.benching import BenchResult
-from edgekit.runtime.bundle import MANIFEST, Bundle
-from edgekit.runtime.calls import python_arguments, result_of
+from edgekit.runtime.bundle.archive import ARCHIVE, runtime_archive
+from edgekit.runtime.bundle.reading import Bundle
+from edgekit.runtime.engines import ENGINES
+from edgekit.runtime.engines.base import ModelFile
 from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.notes import log
-from edgekit.runtime.runners.base import ModelFile
-from edgekit.runtime.verification import Check, VerifyResult
+from edgekit.runtime.logs import log
+from edgekit.runtime.measure.benchmark import BenchResult
+from edgekit.runtime.measure.verification import Check, VerifyResult
+from edgekit.runtime.rpc import python_arguments, result_of
+from edgekit.runtime.storage.documents import MANIFEST
 
 _PATIENCE_SECONDS = 120  # beyond what the work itself should take
 _ENGINE_BUILD_SECONDS = 1800  # for each model; a small Jetson needs minutes
@@ -28,12 +30,12 @@ class Device:
 
     def __init__(self, connection: Connection, targets: set[str]) -> None:
         self._connection, self._numbers = connection, count()
-        self._build_seconds = _ENGINE_BUILD_SECONDS if "trt" in targets else 0
+        self._build_seconds = _ENGINE_BUILD_SECONDS if any(ENGINES[target].builds_slowly for target in targets) else 0
         self._put(ARCHIVE, runtime_archive())  # ours, never the bundle's
         self.name: str = self._call("probe", 0, targets=sorted(targets))
         log.info("Connected to %s (%s)", connection.host, self.name)
         if self._build_seconds:
-            log.info("TensorRT builds each new model's engine there, which can take minutes.")
+            log.info("Each new model's engine is built there, which can take minutes.")
 
     def bench(
         self, bundles: Sequence[Bundle], threads: int, batch: int, seconds: float, photo: Path | None
@@ -70,7 +72,9 @@ class Device:
         return list(self._call("race", seconds, files=files, size=size, seconds=_RACE_SECONDS))
 
     def _send_bundle(self, bundle: Bundle) -> str:
-        return self._send({MANIFEST: bundle.path / MANIFEST, **{name: bundle.file(name) for name in bundle.hashes}})
+        return self._send(
+            {MANIFEST: bundle.path / MANIFEST, **{name: bundle.file(name) for name in bundle.manifest.files}}
+        )
 
     def _send(self, files: Mapping[str, Path]) -> str:
         folder = str(next(self._numbers))

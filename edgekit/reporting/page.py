@@ -30,7 +30,8 @@ def render(analysis: dict[str, Any], exports: list[dict[str, Any]]) -> str:
 
 
 def _shipped(export: dict[str, Any]) -> dict[str, Any]:
-    chosen = next(candidate for candidate in export["candidates"] if candidate["verdict"].startswith("chosen"))
+    # The search stops at the first candidate of a precision that is good enough.
+    chosen = [candidate for candidate in export["candidates"] if candidate["precision"] == export["precision"]][-1]
     timing = export.get("bench") or chosen
     if "bench" in export:
         threads = "one thread" if timing["threads"] == 1 else f"{timing['threads']} threads"

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
 from edgekit.runtime.arrays import Floats, Indices
-from edgekit.runtime.statistics import reliability
 
 _BLUE, _GREY = "#1f62d6", "#7b8794"
 
@@ -34,24 +34,22 @@ def accuracy_against_latency(points: Sequence[dict[str, Any]]) -> str:
     return _uri(axes)
 
 
-def curves(epochs: Sequence[dict[str, Any]], teacher_top1: float | None) -> list[str]:
+def curves(epochs: Sequence[Any], teacher_top1: float | None) -> list[str]:
     accuracy, losses = _axes("Epoch", "Validation top-1, %"), _axes("Epoch", "Weighted loss")
     numbers = range(1, len(epochs) + 1)
-    accuracy.plot(
-        numbers, [epoch.get("val_top1", float("nan")) for epoch in epochs], ".-", color=_BLUE, label="student"
-    )
+    accuracy.plot(numbers, np.array([epoch.val_top1 for epoch in epochs], float), ".-", color=_BLUE, label="student")
     if teacher_top1 is not None:
         accuracy.axhline(teacher_top1, color=_GREY, linestyle="--", label="teacher")
-    for name in dict.fromkeys(name for epoch in epochs for name in epoch["losses"]):
-        losses.plot(numbers, [epoch["losses"].get(name, float("nan")) for epoch in epochs], ".-", label=name)
+    for name in dict.fromkeys(name for epoch in epochs for name in epoch.losses):
+        losses.plot(numbers, [epoch.losses.get(name, float("nan")) for epoch in epochs], ".-", label=name)
     for axes in (accuracy, losses):
         axes.legend(frameon=False)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return [_uri(accuracy), _uri(losses)]
 
 
-def reliability_diagram(confidences: Floats, correct: Any) -> str:
-    axes, (shares, sure, right) = _axes("Confidence, %", "Right answers, %"), reliability(confidences, correct)
+def reliability_diagram(shares: Floats, sure: Floats, right: Floats) -> str:
+    axes = _axes("Confidence, %", "Right answers, %")
     axes.plot([0, 100], [0, 100], "--", color=_GREY)
     axes.scatter(100 * sure, 100 * right, 15 + 400 * shares, _BLUE, clip_on=False)
     return _uri(axes)

@@ -1,16 +1,17 @@
 """What a run's report is made of, kept in the run. It needs no torch, so that `bench` can refresh the page."""
 
 import json
-import uuid
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from time import time
 from typing import Any
 
-from edgekit.data.cache import cache_folder, fingerprint
-from edgekit.runtime.bundle import Bundle
-from edgekit.runtime.documents import RUN_FILE
-from edgekit.runtime.notes import log
+from edgekit.data.cache import fingerprint
+from edgekit.runtime.bundle.reading import Bundle
+from edgekit.runtime.logs import log
+from edgekit.runtime.storage.cache import cache_folder
+from edgekit.runtime.storage.documents import RUN_FILE, write_atomically
 
 REPORT = "report.html"
 _FOLDER, _ANALYSIS = "report-data", "analysis.json"
@@ -23,8 +24,8 @@ def record_analysis(run: Path, analysis: dict[str, Any]) -> None:
 
 
 def record_export(run: Path, bundle: Bundle) -> None:
-    record = {key: bundle.manifest[key] for key in _KEPT_OF_A_MANIFEST}
-    record |= {"path": str(bundle.path), "model": bundle.model_files[0].partition("/")[0], "time": time()}
+    record = {key: value for key, value in asdict(bundle.manifest).items() if key in _KEPT_OF_A_MANIFEST}
+    record |= {"path": str(bundle.path), "model": bundle.manifest.model_files[0].partition("/")[0], "time": time()}
     try:
         # One record for each place, so that an export over an older one replaces it.
         _write(
@@ -65,7 +66,7 @@ def refresh(run: Path) -> None:
 
 
 def _id(bundle: Bundle) -> dict[str, str]:
-    return {"id": fingerprint(bundle.hashes)}
+    return {"id": fingerprint(bundle.manifest.files)}
 
 
 def _pointer(bundle: Bundle) -> Path:
@@ -83,10 +84,4 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _write(file: Path, text: str) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    partial = file.with_name(f".{uuid.uuid4().hex}")
-    try:
-        partial.write_text(text, "utf-8", "replace")
-        partial.replace(file)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_atomically(file, text.encode(errors="replace"))

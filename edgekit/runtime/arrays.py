@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     Pixels = NDArray[np.uint8]
     Floats = NDArray[np.floating[Any]]
     Indices = NDArray[np.int64]
+    Flags = NDArray[np.bool_]
 else:  # The NumPy of JetPack 5 has no `numpy.typing`.
-    Pixels = Floats = Indices = np.ndarray
+    Pixels = Floats = Indices = Flags = np.ndarray
 
 Arrays = Dict[str, Any]  # a graph's inputs or outputs, by name
 INPUT = "pixels"

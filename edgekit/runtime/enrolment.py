@@ -7,13 +7,14 @@ from itertools import groupby
 from pathlib import Path
 from typing import Callable
 
-from .bundle import MANIFEST, Bundle
-from .errors import EdgekitError, PhotoError
-from .folders import find_splits, training_part
-from .notes import log
-from .photos import prepare_many
-from .predictor import Predictor
-from .staging import claimed
+from edgekit.runtime.bundle.reading import Bundle
+from edgekit.runtime.errors import EdgekitError, PhotoError
+from edgekit.runtime.inputs.labels import LabelledPhoto
+from edgekit.runtime.inputs.photos import prepare_many
+from edgekit.runtime.logs import log
+from edgekit.runtime.predictor import Predictor
+from edgekit.runtime.storage.documents import MANIFEST
+from edgekit.runtime.storage.staging import claimed
 
 
 @dataclass(frozen=True)
@@ -24,13 +25,14 @@ class EnrollResult:
     skipped: int  # unreadable files
 
 
-def enroll_folder(open_bundle: Callable[[], Bundle], data: Path, out: Path, replace: bool, force: bool) -> EnrollResult:
+def enroll_photos(
+    open_bundle: Callable[[], Bundle], photos: list[LabelledPhoto], out: Path, *, replace: bool, force: bool
+) -> EnrollResult:
     with claimed(out, MANIFEST, force):  # first, as that mends a bundle whose enrolment in place was interrupted
-        return _enroll(open_bundle(), data, out, replace)
+        return _enroll(open_bundle(), photos, out, replace)
 
 
-def _enroll(bundle: Bundle, data: Path, out: Path, replace: bool) -> EnrollResult:
-    photos = training_part(data, find_splits(data)).photos()
+def _enroll(bundle: Bundle, photos: list[LabelledPhoto], out: Path, replace: bool) -> EnrollResult:
     predictor = Predictor(bundle)
     enrolled: dict[str, int] = {}
     for name, members in groupby(photos, lambda photo: photo.label):
@@ -43,6 +45,6 @@ def _enroll(bundle: Bundle, data: Path, out: Path, replace: bool) -> EnrollResul
         predictor.enroll_prepared(name, readable, replace=replace and not enrolled)
         enrolled[name] = enrolled.get(name, 0) + len(readable)
     if len(predictor.classes) < 2:
-        raise EdgekitError(f"--replace would leave one class, which every photo would get. Add another to {data}.")
+        raise EdgekitError("--replace would leave one class, which every photo would get. Add another.")
     predictor.save_claimed(out)
     return EnrollResult(out, predictor.classes, enrolled, len(photos) - sum(enrolled.values()))

@@ -4,26 +4,30 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
-from .photos import Preprocessing
-from .runners import Runner
-from .support import Scorer, SupportRunner
-from .unknown import UnknownRule
+from edgekit.runtime.engines.base import DEFAULT_OPTIONS, EngineOptions, Runner
+from edgekit.runtime.inputs.photos import Preprocessing
+from edgekit.runtime.scoring.decision import TopClass
+from edgekit.runtime.scoring.support import Scorer, SupportRunner
+from edgekit.runtime.scoring.unknown import UnknownRule
 
 
 class Model(ABC):
     classes: list[str]
     seen_classes: list[str]  # in training or validation, so of no use for testing on new classes
     preprocessing: Preprocessing
+    decision: TopClass
     unknown: UnknownRule
-    graph_suffices: bool  # false where some classes are data
+    has_prototype_classes: bool  # whether some classes exist only as prototypes, which the graph knows nothing of
+    serves_threads = False  # whether several callers can compute at once
 
     @abstractmethod
-    def open_encoder(self, threads: int = 0, plain: bool = False) -> Runner:
+    def open_encoder(self, options: EngineOptions = DEFAULT_OPTIONS) -> Runner:
         """The graph alone. A few-shot model's gives no probabilities."""
 
     @abstractmethod
-    def open_scorer(self, threads: int = 0, plain: bool = False) -> Scorer: ...
+    def open_scorer(self, options: EngineOptions = DEFAULT_OPTIONS) -> Scorer: ...
 
-    def open_runner(self, threads: int = 0, plain: bool = False) -> Runner:
-        encoder = self.open_encoder(threads, plain)
-        return encoder if self.graph_suffices else SupportRunner(encoder, self.open_scorer(threads, plain))
+    def open_runner(self, options: EngineOptions = DEFAULT_OPTIONS) -> Runner:
+        """The graph and, where classes are prototypes, their scoring."""
+        encoder = self.open_encoder(options)
+        return SupportRunner(encoder, self.open_scorer(options)) if self.has_prototype_classes else encoder

@@ -10,20 +10,21 @@ from typing import Any, Iterable, Iterator, Sequence
 import numpy as np
 from PIL import Image
 
-from .arrays import Floats, Outputs, Pixels
-from .bundle import MANIFEST, Bundle
-from .errors import EdgekitError, PhotoError
-from .files import expand_photos
-from .labels import class_name
-from .model import Model
-from .notes import log
-from .packing import save_enrolled
-from .photos import Photo, prepare, prepare_many
-from .runners.base import BATCH_SIZE
-from .staging import claimed
-from .support import Scorer, SupportRunner
-from .text import engine_of
-from .threads import in_order, usable_cores
+from edgekit.runtime.arrays import Floats, Outputs, Pixels
+from edgekit.runtime.attribution import engine_of
+from edgekit.runtime.bundle.reading import Bundle
+from edgekit.runtime.bundle.writing import save_enrolled
+from edgekit.runtime.engines.base import BATCH_SIZE, EngineOptions
+from edgekit.runtime.errors import EdgekitError, PhotoError
+from edgekit.runtime.inputs.files import expand_photos
+from edgekit.runtime.inputs.labels import class_name
+from edgekit.runtime.inputs.photos import Photo, prepare, prepare_many
+from edgekit.runtime.logs import log
+from edgekit.runtime.model import Model
+from edgekit.runtime.scoring.support import Scorer, SupportRunner
+from edgekit.runtime.storage.documents import MANIFEST
+from edgekit.runtime.storage.staging import claimed
+from edgekit.runtime.threads import in_order, usable_cores
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,16 +60,18 @@ class Predictor:
             raise EdgekitError(f"--threads must be 0 or more, not {threads}.")
         self.model = _opened(model)
         self.classes = self.model.classes
-        self.runner = self.model.open_runner(threads)
-        self._threads = threads
+        self._options = EngineOptions(threads=threads)
+        self.runner = self.model.open_runner(self._options)
+        if self.runner.stands_in_for:
+            log.warning("Running on %s.", engine_of(self.runner))
         self._scorer = self.runner.scorer if isinstance(self.runner, SupportRunner) else None
         if self._scorer is None and self.model.unknown.familiarity:
-            self._scorer = self.model.open_scorer(threads)
+            self._scorer = self.model.open_scorer(self._options)
 
     def predict_one(self, photo: Photo, channel_order: str = "rgb") -> Prediction:
         """The quickest way for a single frame. Raises `PhotoError` if it cannot be read."""
         outputs = self.runner.run(prepare(photo, self.model.preprocessing, channel_order)[None])
-        return self._answer(photo, *next(self._rows(outputs)))
+        return next(self._predictions([photo], outputs))
 
     def run(self, pixels: Pixels) -> Outputs:
         """For pixels that are already cropped and resized: uint8 RGB [photos, size, size, 3]."""
@@ -86,7 +89,7 @@ class Predictor:
     def stream(self, photos: Photo | Iterable[Photo], channel_order: str = "rgb") -> Iterator[Prediction]:
         """As `predict`, in constant memory."""
         sources, to_decode = tee(_as_many(photos))
-        decoded = prepare_many(to_decode, self.model.preprocessing, channel_order, self._threads)
+        decoded = prepare_many(to_decode, self.model.preprocessing, channel_order, self._options.threads)
         pairs = zip(sources, decoded)
         while True:
             batch = list(islice(pairs, BATCH_SIZE))
@@ -108,12 +111,12 @@ class Predictor:
         """As `enroll`, for pixels that are already cropped and resized."""
         name, runner = class_name(name, name), self.runner
         if not isinstance(runner, SupportRunner):
-            runner = SupportRunner(runner, self._scorer or self.model.open_scorer(self._threads))
+            runner = SupportRunner(runner, self._scorer or self.model.open_scorer(self._options))
         support, classes = (runner.scorer.support.emptied(), []) if replace else (runner.scorer.support, self.classes)
         alike = [known for known in classes if known.casefold() == name.casefold()]
         name = alike[0] if len(alike) == 1 else name
         position = [*classes, name].index(name)
-        if position < support.trained:
+        if position < support.settings.trained:
             raise EdgekitError(f"The model was trained on '{name}'. Leave that class out, or use --replace.")
         if len(support.prototypes) != len(classes):
             raise EdgekitError("This bundle has no prototypes of its classes. Export its run again, or use --replace.")
@@ -135,35 +138,35 @@ class Predictor:
         save_enrolled(self.model, self.runner, self.runner.scorer.support, self.classes, out)
 
     def _answer_batch(self, batch: list[tuple[Photo, Pixels | PhotoError]]) -> Iterator[Prediction]:
-        readable = [pixels for _, pixels in batch if not isinstance(pixels, PhotoError)]
-        rows = self._rows(self.runner.run(np.stack(readable))) if readable else iter(())
+        readable = [(photo, pixels) for photo, pixels in batch if not isinstance(pixels, PhotoError)]
+        answers: Iterator[Prediction] = iter(())
+        if readable:
+            photos, stack = zip(*readable)
+            answers = self._predictions(photos, self.runner.run(np.stack(stack)))
         for photo, pixels in batch:
-            if isinstance(pixels, PhotoError):
-                yield Prediction(_path_of(photo), error=str(pixels))
-            else:
-                yield self._answer(photo, *next(rows))
+            yield Prediction(_path_of(photo), error=str(pixels)) if isinstance(pixels, PhotoError) else next(answers)
 
-    def _rows(self, outputs: Outputs) -> Iterator[tuple[Floats, Floats, float]]:
+    def _predictions(self, photos: Sequence[Photo], outputs: Outputs) -> Iterator[Prediction]:
         margins = self.model.unknown.margins(outputs, self._scorer).tolist()
-        return zip(outputs.probabilities, outputs.embedding, margins)
-
-    def _answer(self, photo: Photo, probabilities: Floats, embedding: Floats, margin: float) -> Prediction:
-        best = int(probabilities.argmax())
-        label, confidence = self.classes[best], float(probabilities[best])
-        return Prediction(_path_of(photo), label, confidence, margin < 0, None, probabilities, embedding, margin)
+        for row, best in enumerate(self.model.decision.decide(outputs.probabilities)):
+            yield Prediction(
+                path=_path_of(photos[row]),
+                label=self.classes[best],
+                confidence=float(outputs.probabilities[row, best]),
+                unknown=margins[row] < 0,
+                probabilities=outputs.probabilities[row],
+                embedding=outputs.embedding[row],
+                margin=margins[row],
+            )
 
 
 def stream_predictions(model: str | Path | Model, paths: Iterable[str | Path], threads: int) -> Iterator[Prediction]:
     """For files, and all photos below folders."""
     photos, model = expand_photos(paths), _opened(model)
     batches = [photos[start : start + BATCH_SIZE] for start in range(0, len(photos), BATCH_SIZE)]
-    # A batch for each core beats all cores on one batch, and ONNX Runtime serves several callers at once.
-    side_by_side = (
-        isinstance(model, Bundle) and model.target == "onnx" and 0 < (threads or usable_cores()) <= len(batches)
-    )
+    # A batch for each core beats all cores on one batch.
+    side_by_side = model.serves_threads and 0 < (threads or usable_cores()) <= len(batches)
     predictor = Predictor(model, 1 if side_by_side else threads)
-    if predictor.runner.stands_in_for:
-        log.warning("Running on %s", engine_of(predictor.runner))
     if side_by_side:
         return chain.from_iterable(in_order(predictor.predict, batches, threads))
     return predictor.stream(photos)

@@ -82,6 +82,14 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return result
 
 
+def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Sections spelled out as dotted keys. `merged({}, ...)` is the inverse."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= {f"{key}.{inner}": v for inner, v in value.items()} if isinstance(value, Mapping) else {key: value}
+    return flat
+
+
 def validated(schema: type[Settings], values: Mapping[str, Any], source: str) -> Settings:
     try:
         return schema.model_validate(values)

@@ -4,12 +4,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
-from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.photos import Preprocessing
-from edgekit.settings.loading import Strict, find_file, merged, read_mapping, shipped, validated
+from edgekit.runtime.errors import EdgekitError, look_up, suggestion
+from edgekit.runtime.inputs.photos import Preprocessing
+from edgekit.runtime.storage.documents import RUN_FILE
+from edgekit.settings.loading import Strict, find_file, flattened, merged, read_mapping, shipped, validated
+from edgekit.settings.methods import METHODS
 
+RECIPE_FILE = "recipe.yaml"  # in a run
 Auto = Literal["auto"]
 Side = Annotated[int, Field(ge=32, le=1024)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -22,6 +33,12 @@ Pool = Literal["auto", "avg", "max"]
 def _listed(value: object) -> object:
     """`--set` gives a list as text with commas, and an empty one as None."""
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value or []
+
+
+def _known_method(name: str) -> str:
+    if name not in METHODS:
+        raise ValueError(suggestion(name, METHODS).rstrip("."))
+    return name
 
 
 Decay = Literal["linear", "constant"] | Annotated[list[Share], BeforeValidator(_listed)]
@@ -68,23 +85,35 @@ class AugmentSettings(Strict):
     rotation: Annotated[float, Field(ge=0, le=180)] = 0
 
 
+def _loss(*, needs_teacher: bool, trains_head: bool) -> Any:
+    """The weight of the function with the same name in methods/losses.py. The head is the layer that names classes."""
+    return Field(0, ge=0, json_schema_extra={"needs_teacher": needs_teacher, "trains_head": trains_head})
+
+
 class LossSettings(Strict):
-    ce: NonNegativeFloat
-    local: NonNegativeFloat
-    kd: NonNegativeFloat
-    dkd: NonNegativeFloat
-    dist: NonNegativeFloat
-    sad: NonNegativeFloat
+    ce: float = _loss(needs_teacher=False, trains_head=True)
+    local: float = _loss(needs_teacher=False, trains_head=False)
+    kd: float = _loss(needs_teacher=True, trains_head=True)
+    dkd: float = _loss(needs_teacher=True, trains_head=True)
+    dist: float = _loss(needs_teacher=True, trains_head=True)
+    sad: float = _loss(needs_teacher=True, trains_head=True)
+    soft_ce: float = _loss(needs_teacher=True, trains_head=True)
+    feature: float = _loss(needs_teacher=True, trains_head=False)
+    patch: float = _loss(needs_teacher=True, trains_head=False)
     sad_reduction: Literal["mean", "sum"]
-    soft_ce: NonNegativeFloat
-    feature: NonNegativeFloat
-    patch: NonNegativeFloat
     temperature: PositiveFloat
     label_smoothing: Share
 
-    @property
-    def needs_teacher(self) -> bool:
-        return bool(self.kd or self.dkd or self.dist or self.sad or self.soft_ce or self.feature or self.patch)
+    def weights(self, **traits: bool) -> dict[str, float]:
+        """The losses that are turned on and have these traits, such as `needs_teacher=False`."""
+        known = {name: field.json_schema_extra for name, field in type(self).model_fields.items()}
+        names = [name for name, own in known.items() if isinstance(own, dict) and traits.items() <= own.items()]
+        return {name: getattr(self, name) for name in names if getattr(self, name)}
+
+    def weights_without_teacher(self) -> dict[str, float]:
+        """The labels take over the weight of every loss through which the teacher trained the head."""
+        taken_over = sum(self.weights(needs_teacher=True, trains_head=True).values())
+        return self.weights(needs_teacher=False) | ({"ce": self.ce + taken_over} if taken_over else {})
 
 
 class TrainSettings(Strict):
@@ -144,7 +173,7 @@ class BudgetSettings(Strict):
 
 class Recipe(Strict):
     description: str
-    method: Literal["distill", "fewshot", "protonet", "rsad", "ffsnet"]
+    method: Annotated[str, AfterValidator(_known_method)]
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     report: bool
     budget: BudgetSettings
@@ -161,8 +190,16 @@ class Recipe(Strict):
     ffsnet: FfsnetSettings
 
     @property
-    def is_episodic(self) -> bool:
-        return self.method not in ("distill", "fewshot")
+    def task(self) -> str:
+        return METHODS[self.method].task
+
+    @property
+    def on_episodes(self) -> bool:
+        return METHODS[self.method].on_episodes
+
+    def own_keys(self) -> dict[str, Any]:
+        """The values of the keys that its method offers, by dotted name."""
+        return {key: value for key, value in flattened(self.model_dump()).items() if METHODS[self.method].offers(key)}
 
     @property
     def needs_masks(self) -> bool:
@@ -170,9 +207,9 @@ class Recipe(Strict):
 
     @property
     def needs_teacher(self) -> bool:
-        if self.is_episodic:
+        if self.on_episodes:
             return self.needs_masks and not self.masks.folder and not self.masks.models
-        return self.losses.needs_teacher
+        return bool(self.losses.weights(needs_teacher=True))
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -181,34 +218,52 @@ class Recipe(Strict):
 
 def load_recipe(name_or_path: str | Path = "default", overrides: Mapping[str, Any] | None = None) -> Recipe:
     """The default recipe, changed by the named one, changed by `overrides` (dotted keys)."""
-    path = find_file("recipe", name_or_path, "recipes")
-    values = merged(read_mapping(shipped("recipes")["default"]), read_mapping(path))
-    validated(Recipe, values, str(path))
+    path, default = find_file("recipe", name_or_path, "recipes"), shipped("recipes")["default"]
+    defaults = merged(read_mapping(default), read_mapping(shipped("recipes/defaults")["few-shot"]))
+    own = {} if path == default else merged({}, read_mapping(path))
+    if path.name == RECIPE_FILE and path.with_name(RUN_FILE).exists():
+        own = _without_unused_keys(own)
+    values = merged(defaults, own)
+    _refuse_foreign_keys(validated(Recipe, values, str(path)).method, own, str(path))
     values = merged(values, overrides or {})
+    if str(validated(Recipe, values, "Settings").teacher.model).lower() == "none":
+        values = merged(values, {"teacher.model": None})
     recipe = validated(Recipe, values, "Settings")
-    if recipe.teacher.model is not None and recipe.teacher.model.lower() == "none":
-        recipe = validated(Recipe, merged(values, {"teacher.model": None}), "Settings")
-    losses, has_teacher = recipe.losses, recipe.teacher.model is not None
-    learns_classes = losses.ce or (
-        has_teacher and (losses.kd or losses.dkd or losses.dist or losses.sad or losses.soft_ce)
-    )
-    if recipe.method == "distill" and not learns_classes:
+    _refuse_contradictions(recipe)
+    _refuse_foreign_keys(recipe.method, merged({}, overrides or {}), "Settings")
+    return recipe
+
+
+def _without_unused_keys(stored: dict[str, Any]) -> dict[str, Any]:
+    """Runs of formats 1 and 2 list the keys of every method."""
+    method = look_up("method", str(stored.get("method", "distill")), METHODS)
+    return merged({}, {key: value for key, value in flattened(stored).items() if method.offers(key)})
+
+
+def _refuse_foreign_keys(method: str, given: Mapping[str, Any], source: str) -> None:
+    for key, value in flattened(given).items():
+        if value is not None and not METHODS[method].offers(key):
+            owners = ", ".join(name for name, other in METHODS.items() if other.offers(key))
+            raise EdgekitError(f"{source}: '{key}' has no effect in the method {method}, only in {owners}. Remove it.")
+
+
+def _refuse_contradictions(recipe: Recipe) -> None:
+    losses, budget, has_teacher = recipe.losses, recipe.budget, recipe.teacher.model is not None
+    if recipe.method == "distill" and not (losses.ce or (has_teacher and losses.weights(trains_head=True))):
         raise EdgekitError("No loss teaches the student its classes. Set losses.ce above 0.")
     if recipe.method == "fewshot" and not (has_teacher and losses.feature):
         raise EdgekitError(
             "The method fewshot distills an embedding, so it needs a teacher and losses.feature above 0."
         )
-    budget = recipe.budget
     if bool(budget.ms) != bool(budget.target) or (budget.device and not budget.ms):
         raise EdgekitError("A budget needs both a time and what runs the model, such as --latency 2ms --target onnx.")
-    if budget.ms and recipe.is_episodic:
+    if budget.ms and recipe.on_episodes:
         raise EdgekitError(f"--latency chooses a pretrained student, which {recipe.method} does not use. Try fewshot.")
-    if recipe.data.unlabeled and (recipe.is_episodic or not has_teacher or not losses.needs_teacher):
+    if recipe.data.unlabeled and (recipe.on_episodes or not has_teacher or not recipe.needs_teacher):
         raise EdgekitError(
             "--unlabeled needs a teacher to learn from. Use the default or the fewshot recipe, with one."
         )
-    if recipe.is_episodic and recipe.train.epochs == "auto":
+    if recipe.on_episodes and recipe.train.epochs == "auto":
         raise EdgekitError(
             f"The method {recipe.method} needs a number for train.epochs. Start from --recipe {recipe.method}."
         )
-    return recipe

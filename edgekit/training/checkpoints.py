@@ -4,7 +4,7 @@ import json
 import shutil
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,11 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from edgekit import team
+from edgekit import distributed
+from edgekit.data.cache import fingerprint
 from edgekit.runtime.errors import EdgekitError
+from edgekit.runtime.storage.documents import write_atomically, write_json
+from edgekit.runtime.storage.schema import from_json
 from edgekit.training.loop import Epoch
 
 RESUME_FOLDER = ".edgekit-resume"
@@ -21,66 +24,70 @@ RESUME_FOLDER = ".edgekit-resume"
 
 @dataclass
 class History:
-    epochs: list[dict[str, Any]] = field(default_factory=list)
+    epochs: list[Epoch] = field(default_factory=list)
     teacher_dismissed_after: int | None = None  # an epoch's number; 0 is before training
-
-    def last_epoch(self) -> Epoch:
-        return Epoch(self.epochs[-1]["number"], self.epochs[-1]["done"])
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One file in the run's folder. `key` stands for the data and settings that it belongs to.
+    """One file in the run's folder. `job` holds all that a resumed command must share with the interrupted one.
 
-    In a team, only the leader touches it.
+    Among several processes, only the main one touches the file.
     """
 
     run: Path
-    key: str
-    on_saving: Callable[[dict[str, Any]], None] | None = None  # gets the notes
+    job: dict[str, Any]
+    on_saving: Callable[[History], None] | None = None
 
     @property
     def _path(self) -> Path:
-        return self.run / RESUME_FOLDER / f"{self.key}.safetensors"
+        return self.run / RESUME_FOLDER / f"{fingerprint(self.job)}.safetensors"
 
-    def has_stranger(self) -> bool:
-        """Whether the folder holds an unfinished run with other data or settings."""
-        return team.from_leader(lambda: not self._path.exists() and any(self._path.parent.glob("*.safetensors")))
+    def conflicts(self) -> list[str]:
+        """The keys in which `job` differs from an unfinished one in this folder. Empty if this job can go on."""
 
-    def save(self, model: nn.Module, optimizer: torch.optim.Optimizer, notes: dict[str, Any]) -> None:
-        team.from_leader(lambda: self._write(model, optimizer, notes))
+        def compare() -> list[str]:
+            others = [] if self._path.exists() else sorted(self._path.parent.glob("*.safetensors"))
+            if not others:
+                return []
+            theirs = _metadata(others[0]).get("job", {})
+            return [key for key in theirs if theirs[key] != self.job.get(key)] or ["edgekit's version"]
 
-    def _write(self, model: nn.Module, optimizer: torch.optim.Optimizer, notes: dict[str, Any]) -> None:
+        return distributed.on_main_process(compare)
+
+    def remembered(self, choose: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """A choice that depends on timings. It is made once, and a resumed command gets the same."""
+
+        def read() -> dict[str, Any]:
+            file = self._path.with_suffix(".json")
+            if not file.exists():
+                write_json(file, choose())
+            return dict(json.loads(file.read_bytes()))
+
+        return distributed.on_main_process(read)
+
+    def save(self, model: nn.Module, optimizer: torch.optim.Optimizer, history: History) -> None:
+        distributed.on_main_process(lambda: self._write(model, optimizer, history))
+
+    def _write(self, model: nn.Module, optimizer: torch.optim.Optimizer, history: History) -> None:
         tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"{index}/{name}": tensor for name, tensor in state.items()}
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        partial = self._path.with_suffix(".partial")
         contiguous = {name: tensor.contiguous() for name, tensor in tensors.items()}
-        try:
-            partial.write_bytes(safetensors.torch.save(contiguous, {"notes": json.dumps(notes)}))
-            partial.replace(self._path)
-        finally:
-            partial.unlink(missing_ok=True)
+        metadata = {"job": json.dumps(self.job), "history": json.dumps(asdict(history))}
+        write_atomically(self._path, safetensors.torch.save(contiguous, metadata))
         if self.on_saving:
-            self.on_saving(notes)
+            self.on_saving(history)
 
-    def notes(self) -> dict[str, Any] | None:
-        """What `save` was told, or None if there is nothing to resume."""
-        return team.from_leader(self._read_notes)
-
-    def _read_notes(self) -> dict[str, Any] | None:
-        if not self._path.exists():
-            return None
-        try:
-            with safetensors.safe_open(self._path, "pt") as file:
-                return dict(json.loads(file.metadata()["notes"]))
-        except safetensors.SafetensorError as error:
-            raise EdgekitError(f"{self._path} is damaged. Delete it to train from the start.") from error
+    def history(self) -> History:
+        """What `save` was last given. It has no epochs if there is nothing to resume."""
+        return distributed.on_main_process(
+            lambda: from_json(History, _metadata(self._path)["history"]) if self._path.exists() else History()
+        )
 
     def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         owners: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
-        for key, tensor in safetensors.torch.load(team.from_leader(self._path.read_bytes)).items():
+        for key, tensor in safetensors.torch.load(distributed.on_main_process(self._path.read_bytes)).items():
             owner, name = key.split("/", 1)
             owners[owner][name] = tensor
         model.load_state_dict(owners.pop("model"))
@@ -94,4 +101,12 @@ class Checkpoint:
             }
 
     def discard(self) -> None:
-        team.from_leader(lambda: shutil.rmtree(self._path.parent, ignore_errors=True))
+        distributed.on_main_process(lambda: shutil.rmtree(self._path.parent, ignore_errors=True))
+
+
+def _metadata(file: Path) -> dict[str, Any]:
+    try:
+        with safetensors.safe_open(file, "pt") as opened:
+            return {key: json.loads(text) for key, text in opened.metadata().items()}
+    except safetensors.SafetensorError as error:
+        raise EdgekitError(f"{file} is damaged. Delete it to train from the start.") from error

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from time import monotonic
 
 import numpy as np
@@ -13,16 +13,16 @@ from torch.nn import functional
 from edgekit.data.augment import as_images, random_views, resized
 from edgekit.data.dataset import TrainingData
 from edgekit.data.episodes import Episodes
+from edgekit.evaluation.metrics import Validation
 from edgekit.methods.episodic import FewShotModel
 from edgekit.methods.rsad import saliency_guidance
 from edgekit.runtime.arrays import Indices, Pixels
-from edgekit.runtime.notes import log
+from edgekit.runtime.logs import log
 from edgekit.settings.recipe import Recipe
 from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.compute import Compute, pick_compute
-from edgekit.training.fewshot_metrics import episode_accuracy
 from edgekit.training.loop import Batches, BatchLosses, Epoch, Schedule, adamw, sgd, shuffled, train
-from edgekit.training.saving import CLOSING_SECONDS, REPORT_SECONDS
+from edgekit.training.timekeeping import closing_seconds
 
 _PRETRAINING_SHARE = 0.3  # of a time budget
 _CLOSING_VALIDATIONS = 4  # what the last epoch's validation and writing the run take together
@@ -37,6 +37,7 @@ class _Phase:
     schedule: Schedule
     time_share: float
     finish: Callable[[], object] = lambda: None
+    validates: bool = False
 
 
 class EpisodicTraining:
@@ -49,8 +50,11 @@ class EpisodicTraining:
         masks: Pixels | None,
         data: TrainingData,
         recipe: Recipe,
+        *,
         device: torch.device,
+        validate: Callable[[Compute], Validation],
     ) -> None:
+        self._validate = validate
         self._model, self._peer, self._masks, self._data, self._recipe = model, peer, masks, data, recipe
         self._best = deepcopy(model).requires_grad_(False)
         self._state = nn.ModuleList([model, self._best, *([peer] if peer else [])]).to(device).eval()
@@ -61,15 +65,13 @@ class EpisodicTraining:
 
     def run(self, checkpoint: Checkpoint, deadline: float | None) -> History:
         """Leaves the model as it was in the epoch that validated best."""
-        history, phases = History(**(checkpoint.notes() or {})), self._phases()
+        history, phases = checkpoint.history(), self._phases()
         if deadline is not None:
             started = monotonic()
-            self._validate()
-            deadline -= (
-                _CLOSING_VALIDATIONS * (monotonic() - started) + CLOSING_SECONDS + REPORT_SECONDS * self._recipe.report
-            )
+            self._validate(self._compute)
+            deadline -= _CLOSING_VALIDATIONS * (monotonic() - started) + closing_seconds(self._recipe)
         if history.epochs:
-            phases = phases[[phase.name for phase in phases].index(history.epochs[-1]["phase"]) :]
+            phases = phases[[phase.name for phase in phases].index(str(history.epochs[-1].phase)) :]
         for position, phase in enumerate(phases):
             share = phase.time_share / sum(later.time_share for later in phases[position:])
             until = deadline and monotonic() + share * (deadline - monotonic())
@@ -80,26 +82,29 @@ class EpisodicTraining:
 
     def _run_phase(self, phase: _Phase, history: History, checkpoint: Checkpoint) -> None:
         optimizer, resumed = phase.optimizer(), None
-        if history.epochs and history.epochs[-1]["phase"] == phase.name:
+        if history.epochs and history.epochs[-1].phase == phase.name:
             checkpoint.restore(self._state, optimizer)
-            resumed = history.last_epoch()
+            resumed = history.epochs[-1]
         for epoch in train(
-            phase.name, self._state, phase.losses, phase.batches, optimizer, phase.schedule, self._compute, resumed
+            phase.name,
+            self._state,
+            batch_losses=phase.losses,
+            batches=phase.batches,
+            optimizer=optimizer,
+            schedule=phase.schedule,
+            compute=self._compute,
+            after=resumed,
         ):
-            history.epochs.append({**asdict(epoch), "phase": phase.name, **self._choose(phase, epoch, history)})
-            checkpoint.save(self._state, optimizer, asdict(history))
+            accuracy = self._keep_if_best(epoch, history) if phase.validates else None
+            history.epochs.append(replace(epoch, phase=phase.name, val_top1=accuracy))
+            checkpoint.save(self._state, optimizer, history)
 
-    def _choose(self, phase: _Phase, epoch: Epoch, history: History) -> dict[str, float]:
-        if phase.name != "Episodes":
-            return {}
-        accuracy = self._validate()
+    def _keep_if_best(self, epoch: Epoch, history: History) -> float:
+        accuracy = self._validate(self._compute).top1
         log.info("Epoch %d (%.0f%% done): validation %.1f%%", epoch.number, 100 * epoch.done, accuracy)
-        if accuracy >= max((earlier.get("val_top1", 0) for earlier in history.epochs), default=0):
+        if accuracy >= max((earlier.val_top1 or 0 for earlier in history.epochs), default=0):
             self._best.load_state_dict(self._model.state_dict())
-        return {"val_top1": accuracy}
-
-    def _validate(self) -> float:
-        return episode_accuracy(self._model, self._data, self._recipe.episodes, self._compute)
+        return accuracy
 
     def _phases(self) -> list[_Phase]:
         recipe, model, peer = self._recipe, self._model, self._peer
@@ -111,11 +116,11 @@ class EpisodicTraining:
             parameters = [p for learner in learners if learner for p in learner.parameters()]
             return _Phase(
                 name,
-                losses,
-                lambda random: self._episodes.draw(recipe.episodes.per_epoch, random),
-                lambda: adamw([(parameters, settings.lr)], settings.weight_decay),
-                Schedule(epochs, recipe.seed, settings.decay),
-                1 - _PRETRAINING_SHARE,
+                losses=losses,
+                batches=lambda random: self._episodes.draw(recipe.episodes.per_epoch, random),
+                optimizer=lambda: adamw([(parameters, settings.lr)], settings.weight_decay),
+                schedule=Schedule(epochs, recipe.seed, settings.decay),
+                time_share=1 - _PRETRAINING_SHARE,
             )
 
         phases = []
@@ -124,19 +129,20 @@ class EpisodicTraining:
             phases.append(
                 _Phase(
                     "Pre-training",
-                    lambda rows, _: self._classification_losses(learners, rows),
-                    shuffled(np.arange(len(self._labels)), settings.batch_size),
-                    lambda: sgd(learners.parameters(), pretrain.lr, pretrain.weight_decay, pretrain.nesterov),
-                    Schedule(max(round(pretrain.epochs_ratio * epochs), 1), recipe.seed, pretrain.decay),
-                    _PRETRAINING_SHARE,
-                    lambda: (
+                    losses=lambda rows, _: self._classification_losses(learners, rows),
+                    batches=shuffled(np.arange(len(self._labels)), settings.batch_size),
+                    optimizer=lambda: sgd(learners.parameters(), pretrain.lr, pretrain.weight_decay, pretrain.nesterov),
+                    schedule=Schedule(max(round(pretrain.epochs_ratio * epochs), 1), recipe.seed, pretrain.decay),
+                    time_share=_PRETRAINING_SHARE,
+                    finish=lambda: (
                         peer and not recipe.rsad.peer and peer.classifier.load_state_dict(model.classifier.state_dict())
                     ),
                 )
             )
         if frozen:
             phases.append(on_episodes("Peer's episodes", self._peer_losses, peer))
-        return [*phases, on_episodes("Episodes", self._episode_losses, model, None if frozen else peer)]
+        last = on_episodes("Episodes", self._episode_losses, model, None if frozen else peer)
+        return [*phases, replace(last, validates=True)]
 
     def _classification_losses(self, learners: nn.ModuleList, rows: Indices) -> dict[str, Tensor]:
         images = self._views(rows)

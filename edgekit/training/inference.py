@@ -7,11 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from edgekit import team
-from edgekit.runtime.arrays import Indices
+from edgekit import distributed
+from edgekit.data.augment import as_images
+from edgekit.data.dataset import TrainingData
+from edgekit.runtime.arrays import Floats, Indices, Pixels
 from edgekit.runtime.errors import first_line
 from edgekit.runtime.hardware import has_native_bf16
-from edgekit.runtime.notes import log
+from edgekit.runtime.inputs.photos import prepared
+from edgekit.runtime.logs import log
 from edgekit.training.compute import Compute
 
 # Rows in, a batch of inputs out.
@@ -21,25 +24,33 @@ Forward = Callable[[Tensor], Tensor | Sequence[Tensor]]
 _CONVERSION_PAYS_FROM = 500  # photos
 
 
-def batches(forward: Forward, load: Loader, rows: Indices, compute: Compute) -> Iterator[list[Tensor]]:
-    """Each batch's outputs, as floats on the CPU. A team shares the work."""
-    size = 16 if compute.device.type == "cpu" else 128
+def batch_size(compute: Compute) -> int:
+    return 16 if compute.device.type == "cpu" else 128
 
-    def run(start: int) -> list[Tensor]:
-        with torch.no_grad(), compute.autocast():
-            outputs = forward(load(rows[start : start + size]))
-        # Copies, since a slice would keep the whole of a large output alive.
-        return [
-            output.to("cpu", torch.float32, copy=True)
-            for output in ([outputs] if isinstance(outputs, Tensor) else outputs)
-        ]
 
-    return team.spread(run, range(0, len(rows), size))
+def infer(forward: Forward, inputs: Tensor, compute: Compute) -> list[Tensor]:
+    """One batch's outputs, as floats on the CPU."""
+    with torch.no_grad(), compute.autocast():
+        outputs = forward(inputs)
+    # Copies, since a slice would keep the whole of a large output alive.
+    return [out.to("cpu", torch.float32, copy=True) for out in ([outputs] if isinstance(outputs, Tensor) else outputs)]
+
+
+def batches(forward: Forward, load: Loader, rows: Indices, compute: Compute) -> Iterator[Tensor]:
+    """Each batch's first output. Several processes share the work."""
+    size = batch_size(compute)
+    starts = range(0, len(rows), size)
+    return distributed.map_to_all(lambda start: infer(forward, load(rows[start : start + size]), compute)[0], starts)
 
 
 def apply(forward: Forward, load: Loader, rows: Indices, compute: Compute) -> Tensor:
     """The first output for all rows."""
-    return torch.cat([outputs[0] for outputs in batches(forward, load, rows, compute)])
+    return torch.cat(list(batches(forward, load, rows, compute)))
+
+
+def embed(forward: Callable[[Tensor], Tensor], pixels: Pixels, compute: Compute) -> Floats:
+    """`apply` for pixels that have the model's size."""
+    return apply(forward, lambda rows: as_images(pixels[rows], compute.device), np.arange(len(pixels)), compute).numpy()
 
 
 def fastest(module: nn.Module, example: Tensor, photos: int) -> Forward:
@@ -64,3 +75,8 @@ def on_openvino(module: nn.Module, example: Tensor) -> Forward:
         graph = openvino.convert_model(module, example_input=example, input=[[-1, *example.shape[1:]]])
     compiled = openvino.Core().compile_model(graph, "CPU")
     return lambda inputs: [torch.from_numpy(out) for out in compiled(np.ascontiguousarray(inputs.numpy())).to_tuple()]
+
+
+def model_inputs(data: TrainingData, device: torch.device, rows: Indices) -> Tensor:
+    """Cached photos, cropped and resized as prediction does it."""
+    return as_images(prepared(data.pixels[rows], data.preprocessing), device)

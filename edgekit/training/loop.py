@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from time import monotonic
 
 import numpy as np
 import torch
+from timm.utils import distribute_bn
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
-from edgekit import team
+from edgekit import distributed
 from edgekit.models.freezing import start_training
 from edgekit.progress import progress
 from edgekit.runtime.arrays import Indices
 from edgekit.runtime.errors import EdgekitError
 from edgekit.settings.recipe import Decay
 from edgekit.training.compute import Compute, fast_gradients
-from edgekit.training.syncing import average, average_statistics, copy_from_leader
 
 # Takes a batch's rows and the share of training that is done.
 BatchLosses = Callable[[Indices, float], dict[str, Tensor]]
@@ -47,7 +49,22 @@ class Schedule:
 class Epoch:
     number: int = 0
     done: float = 0.0  # the share of training behind us
-    losses: dict[str, float] | None = None
+    losses: dict[str, float] = field(default_factory=dict)
+    val_top1: float | None = None
+    phase: str | None = None  # of training on episodes
+
+
+class _Step(nn.Module):
+    """A whole training step as one `forward`, which is what DistributedDataParallel wraps."""
+
+    def __init__(self, model: nn.Module, batch_losses: BatchLosses) -> None:
+        super().__init__()
+        self.model, self._batch_losses = model, batch_losses
+        # Some steps skip layers. One that all skip keeps DistributedDataParallel from warning that it found none.
+        self.unused = nn.Parameter(next(model.parameters()).new_zeros(1))
+
+    def forward(self, rows: Indices, done: float) -> dict[str, Tensor]:
+        return self._batch_losses(rows, done)
 
 
 def adamw(
@@ -72,6 +89,7 @@ def shuffled(rows: Indices, batch_size: int) -> Batches:
 def train(
     description: str,
     model: nn.Module,
+    *,
     batch_losses: BatchLosses,
     batches: Batches,
     optimizer: torch.optim.Optimizer,
@@ -82,17 +100,19 @@ def train(
     """Trains, yielding after each epoch with the model in evaluation mode. Resumes from `after`."""
     first = epoch = after or Epoch()
     scaler = torch.amp.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
-    copy_from_leader(model)
+    step_losses: nn.Module = _Step(model, batch_losses)
+    if distributed.world_size() > 1:
+        step_losses = DistributedDataParallel(step_losses, find_unused_parameters=True)
     started = monotonic()
 
     def share_done(step: int, steps: int) -> float:
         if schedule.deadline is None:
             return (epoch.number * steps + step) / (schedule.epochs * steps)
         elapsed = (monotonic() - started) / max(schedule.deadline - started, 1e-9)
-        return team.from_leader(lambda: first.done + (1 - first.done) * elapsed)
+        return distributed.on_main_process(lambda: first.done + (1 - first.done) * elapsed)
 
     def refuse_divergence(values: Iterable[Tensor]) -> None:
-        if not all(team.gathered(all(value.isfinite().all() for value in values))):
+        if not all(distributed.all_gather(all(value.isfinite().all() for value in values))):
             raise EdgekitError(
                 f"{description}: the loss is not finite in epoch {epoch.number + 1}; the last good checkpoint is kept. "
                 "Lower the recipe's learning rates, or use --set train.precision=fp32."
@@ -102,20 +122,18 @@ def train(
         while epoch.done < 1:
             # Seeded by epoch, so that a resumed run draws what an unbroken one would.
             random = np.random.default_rng([schedule.seed, epoch.number])
-            torch.manual_seed(int(random.integers(2**62)) + team.rank())
+            torch.manual_seed(int(random.integers(2**62)) + distributed.rank())
             start_training(model)
             sums: dict[str, Tensor] = {}
             step, done, drawn = 0, epoch.done, _own_share(batches(random))
             for batch in drawn:
+                rate = schedule.rate(done) * math.sqrt(distributed.world_size())  # more processes make a larger batch
                 for group in optimizer.param_groups:
-                    group["lr"] = (
-                        group["peak_lr"] * schedule.rate(done) * math.sqrt(team.size())
-                    )  # for its larger batch
+                    group["lr"] = group["peak_lr"] * rate
                 with compute.autocast():
-                    losses = batch_losses(batch, done)
+                    losses = step_losses(batch, done)
                 model.zero_grad()
                 scaler.scale(torch.stack(list(losses.values())).sum()).backward()
-                average(parameter.grad for parameter in model.parameters() if parameter.grad is not None)
                 scaler.step(optimizer)
                 scaler.update()
                 # Summed on the device: reading a value each step would stall a GPU.
@@ -128,15 +146,25 @@ def train(
                 if done == 1:
                     break
             model.eval()
-            average_statistics(model)
-            average(sums.values())
+            if distributed.world_size() > 1:
+                distribute_bn(model, distributed.world_size(), reduce=True)
             refuse_divergence([*sums.values(), *model.state_dict().values()])
-            epoch = Epoch(epoch.number + 1, done, {name: float(total) / step for name, total in sums.items()})
+            means = distributed.on_main_process(partial(_means, sums, step))
+            epoch = Epoch(epoch.number + 1, done, means)
             yield epoch
+
+
+def _means(sums: dict[str, Tensor], steps: int) -> dict[str, float]:
+    return {name: float(total) / steps for name, total in sums.items()}
 
 
 def _own_share(batches: Indices) -> Indices:
     """All processes take equally many steps, so the first batches may be used twice."""
     return batches[
-        np.arange(team.rank(), team.size() * math.ceil(len(batches) / team.size()), team.size()) % len(batches)
+        np.arange(
+            distributed.rank(),
+            distributed.world_size() * math.ceil(len(batches) / distributed.world_size()),
+            distributed.world_size(),
+        )
+        % len(batches)
     ]

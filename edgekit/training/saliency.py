@@ -1,64 +1,67 @@
 """Foreground masks for RSaD, computed once and cached: from a folder, from ONNX models, or from the teacher."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor
 from torch.nn import functional
 
 from edgekit.data.augment import as_images
-from edgekit.data.cache import Chunks, cached, fingerprint
+from edgekit.data.cache import Job, cached, fingerprint, in_batches
 from edgekit.data.dataset import TrainingData
 from edgekit.data.pixels import file_identity
 from edgekit.models.classifier import Classifier
-from edgekit.progress import progress
-from edgekit.runtime.arrays import Floats, Indices, Pixels
+from edgekit.runtime.arrays import Flags, Floats, Indices, Pixels
 from edgekit.runtime.errors import EdgekitError, first_line
-from edgekit.runtime.files import walk_photos
-from edgekit.runtime.photos import PAD_COLOUR, Preprocessing, prepare, prepare_many
+from edgekit.runtime.inputs.files import walk_photos
+from edgekit.runtime.inputs.photos import PAD_COLOUR, Preprocessing, prepare, prepare_many
 from edgekit.settings.recipe import Recipe
-from edgekit.training.compute import pick_compute
-from edgekit.training.inference import batches, fastest
-from edgekit.training.teacher_plans import TeacherPlan
+from edgekit.training.compute import Compute, pick_compute
+from edgekit.training.inference import fastest, infer
+from edgekit.training.teacher.plans import TeacherPlan
 
-Mask = NDArray[np.bool_]
+# Takes positions among the training photos, and returns their masks: [photos, side, side].
+Masks = Callable[[Indices], Flags]
 
 _FOCUS = 20  # how sharply the patches most like the whole photo lead
 _ROUNDS = 4
 
 
-def foreground_masks(
-    data: TrainingData, recipe: Recipe, teacher: TeacherPlan | None, device: torch.device
-) -> tuple[Pixels, str]:
-    """0 or 1 for each pixel of each training photo, [photos, side, side, 1], and a key that stands for them."""
+def foreground_masks(data: TrainingData, recipe: Recipe, teacher: TeacherPlan | None, device: torch.device) -> Pixels:
+    """0 or 1 for each pixel of each training photo, [photos, side, side, 1]."""
     paths, side = [data.files[row] for row in data.train], data.pixels.shape[1]
-    fit, models = recipe.data.fit, [Path(model) for model in recipe.masks.models]
+    models = [Path(model) for model in recipe.masks.models]
+    stored = replace(data.preprocessing, size=side, margin=0.0)
+    origin: object
     if recipe.masks.folder:
         files = _mask_files(Path(recipe.masks.folder).expanduser(), data.paths(data.train))
-        origin: object = [file_identity(file) for file in files]
-        masks: Iterator[Mask] = (_read_mask(file, Preprocessing(side, fit)) for file in files)
+        origin, makers = [file_identity(file) for file in files], [partial(_file_masks, files, stored)]
     elif models:
-        origin = [file_identity(model) for model in models]
-        streams = [_model_masks(model, paths, fit, side) for model in models]
-        masks = (np.logical_or.reduce(votes) for votes in zip(*streams, strict=True))
+        origin, makers = list(map(file_identity, models)), [partial(_model_masks, m, paths, stored) for m in models]
     elif teacher is not None:
-        origin, masks = teacher.weights_key, _teacher_masks(teacher, paths, recipe, side, device)
+        compute = pick_compute(device, recipe.train.precision)
+        origin, makers = teacher.weights_key, [partial(_teacher_masks, teacher, paths, stored, compute)]
     else:
         raise EdgekitError("RSaD needs masks. Name a teacher, or set masks.folder or masks.models.")
 
-    def build() -> Chunks:
-        with progress("Foreground masks", len(paths)) as show:
-            for done, mask in enumerate(masks, 1):
-                yield "masks", (mask | ~mask.any()).tobytes()  # an empty mask stands for the whole photo
-                show(done)
+    def plan_jobs() -> list[Job]:
+        sources = [make() for make in makers]
 
-    key = fingerprint(data.pixels_key, data.train.tolist(), origin)
-    return np.memmap(cached("masks", key, build) / "masks", np.uint8, "r", shape=(len(paths), side, side, 1)), key
+        def job(rows: Indices) -> dict[str, bytes]:
+            masks = np.logical_or.reduce([masks_of(rows) for masks_of in sources])
+            return {"masks": (masks | ~masks.any((1, 2), keepdims=True)).tobytes()}  # an empty one keeps all
+
+        return in_batches(job, len(paths), 16)
+
+    entry = cached("masks", fingerprint(data.pixels_key, data.train.tolist(), origin), "Foreground masks", plan_jobs)
+    return np.memmap(entry / "masks", np.uint8, "r", shape=(len(paths), side, side, 1))
 
 
 def salience(features: Tensor, maps: Tensor) -> Tensor:
@@ -80,19 +83,16 @@ def salience(features: Tensor, maps: Tensor) -> Tensor:
     return scores.view_as(maps[:, :1])
 
 
-def _teacher_masks(
-    plan: TeacherPlan, paths: Sequence[str], recipe: Recipe, side: int, device: torch.device
-) -> Iterator[Mask]:
-    classifier = plan.classifier(["foreground"]).to(device).eval()
-    extract, compute = _Extract(classifier), pick_compute(device, recipe.train.precision)
-    preprocessing = Preprocessing(classifier.size, recipe.data.fit)
-    example = torch.zeros(2, 3, classifier.size, classifier.size, dtype=torch.uint8, device=device)
+def _teacher_masks(plan: TeacherPlan, paths: Sequence[str], stored: Preprocessing, compute: Compute) -> Masks:
+    classifier = plan.classifier(["foreground"]).to(compute.device).eval()
+    example = torch.zeros(2, 3, classifier.size, classifier.size, dtype=torch.uint8, device=compute.device)
+    extract = fastest(_Extract(classifier), example, len(paths))
 
-    def load(rows: Indices) -> Tensor:
-        return as_images(np.stack(list(_decoded([paths[row] for row in rows], preprocessing))), device)
+    def masks(rows: Indices) -> Flags:
+        pixels = np.stack(list(_decoded([paths[row] for row in rows], replace(stored, size=classifier.size))))
+        return _enlarged(salience(*infer(extract, as_images(pixels, compute.device), compute)), stored.size) > 0
 
-    for features, maps in batches(fastest(extract, example, len(paths)), load, np.arange(len(paths)), compute):
-        yield from _enlarged(salience(features, maps), side) > 0
+    return masks
 
 
 class _Extract(torch.nn.Module):
@@ -104,25 +104,37 @@ class _Extract(torch.nn.Module):
         return self.classifier.extract(images)
 
 
-def _model_masks(file: Path, paths: Sequence[str], fit: str, side: int) -> Iterator[Mask]:
+def _model_masks(file: Path, paths: Sequence[str], stored: Preprocessing) -> Masks:
     """As U2-Net and BASNet are run: scaled by the photo's own maximum, and stretched to 0..1 before the threshold."""
     import onnxruntime
 
-    try:
+    with _blaming(file):
         session = onnxruntime.InferenceSession(str(file), providers=["CPUExecutionProvider"])
         (entry,) = session.get_inputs()
-        size = entry.shape[3] if isinstance(entry.shape[3], int) else 320
-        for pixels in _decoded(paths, Preprocessing(size, fit)):
-            image = (pixels / max(int(pixels.max()), 1) - IMAGENET_DEFAULT_MEAN) / IMAGENET_DEFAULT_STD
+        preprocessing = replace(stored, size=entry.shape[3] if isinstance(entry.shape[3], int) else 320)
+
+    def mask(pixels: Pixels) -> Flags:
+        image = (pixels / max(int(pixels.max()), 1) - IMAGENET_DEFAULT_MEAN) / IMAGENET_DEFAULT_STD
+        with _blaming(file):
             answer = session.run(None, {entry.name: image.transpose(2, 0, 1)[None].astype(np.float32)})[0]
             scores = torch.from_numpy(answer).reshape(1, 1, *answer.shape[-2:])
-            yield _enlarged(scores, side)[0] >= float(scores.min() + scores.max()) / 2
-    except EdgekitError:
-        raise
+        return (_enlarged(scores, stored.size) >= float(scores.min() + scores.max()) / 2).squeeze(0)
+
+    return lambda rows: np.stack([mask(pixels) for pixels in _decoded([paths[row] for row in rows], preprocessing)])
+
+
+@contextmanager
+def _blaming(model: Path) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # ONNX Runtime raises its own kinds
         raise EdgekitError(
-            f"{file} is no saliency model from [1, 3, size, size] to one map: {first_line(error)}"
+            f"{model} is no saliency model from [1, 3, size, size] to one map: {first_line(error)}"
         ) from error
+
+
+def _file_masks(files: Sequence[Path], stored: Preprocessing) -> Masks:
+    return lambda rows: np.stack([_read_mask(files[row], stored) for row in rows])
 
 
 def _decoded(paths: Sequence[str], preprocessing: Preprocessing) -> Iterator[Pixels]:
@@ -151,7 +163,7 @@ def _mask_files(folder: Path, photos: Sequence[str]) -> list[Path]:
     return files
 
 
-def _read_mask(file: Path, preprocessing: Preprocessing) -> Mask:
+def _read_mask(file: Path, preprocessing: Preprocessing) -> Flags:
     """Bright or opaque is foreground, whether that is 1, 255 or 65535."""
     try:
         with Image.open(file) as opened:
@@ -163,5 +175,5 @@ def _read_mask(file: Path, preprocessing: Preprocessing) -> Mask:
     if 1 == values.min() < values.max() <= 3:
         raise EdgekitError(f"{file} looks like a trimap. A mask is black on the background and bright on the subject.")
     white = Image.fromarray(values > values.max() / 2)
-    mask: Mask = prepare(white, preprocessing)[..., 0] > PAD_COLOUR[0]
+    mask: Flags = prepare(white, preprocessing)[..., 0] > PAD_COLOUR[0]
     return mask

@@ -1,37 +1,34 @@
 """Training the student."""
 
 import math
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import replace
 from time import monotonic
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from edgekit import team
+from edgekit import distributed
 from edgekit.data.augment import as_images, cut_mixed, random_views, resized
 from edgekit.data.dataset import TrainingData
+from edgekit.data.sample import SUSPECT_SAMPLE, TRAIN_SAMPLE, VAL_SAMPLE
 from edgekit.data.splits import balanced_sample, with_rare_repeated
+from edgekit.evaluation.metrics import Validation
 from edgekit.methods.distillation import Distillation
-from edgekit.methods.episodic import FewShotModel
-from edgekit.methods.protonet import CosineHead
 from edgekit.models.backbones import RANDOM
 from edgekit.models.classifier import Classifier
 from edgekit.models.freezing import freeze_depthwise, freeze_until_stride
 from edgekit.models.norms import recentre
 from edgekit.runtime.arrays import Indices
-from edgekit.runtime.notes import log
+from edgekit.runtime.logs import log
 from edgekit.settings.recipe import Recipe
 from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.compute import Compute, pick_compute
-from edgekit.training.fewshot_metrics import episode_accuracy
-from edgekit.training.findings import MOST_PHOTOS_FOR_THE_STUDENT
 from edgekit.training.inference import batches
 from edgekit.training.loop import Epoch, Schedule, adamw, shuffled, train
-from edgekit.training.metrics import clearly_better, top1, validation_answers
-from edgekit.training.runs import TRAIN_SAMPLE, VAL_SAMPLE
-from edgekit.training.saving import CLOSING_SECONDS, REPORT_SECONDS
-from edgekit.training.teaching import Lessons
+from edgekit.training.teacher.outputs import TeacherOutputs
+from edgekit.training.timekeeping import closing_seconds
 
 _VIEWS_WANTED, _FEWEST_EPOCHS, _MOST_EPOCHS = 40_000, 10, 60
 _FULL_SIZE_FROM = 0.7  # the share of training after which views have the final size
@@ -53,64 +50,80 @@ def view_size(final: int, start_share: float, done: float) -> int:
 
 class StudentTraining:
     def __init__(
-        self, student: Classifier, data: TrainingData, lessons: Lessons | None, recipe: Recipe, device: torch.device
+        self,
+        student: Classifier,
+        data: TrainingData,
+        teacher: TeacherOutputs | None,
+        recipe: Recipe,
+        device: torch.device,
     ) -> None:
-        self._data, self._lessons, self._recipe, self._device = data, lessons, recipe, device
+        self._data, self._teacher, self._recipe, self._device = data, teacher, recipe, device
         self._labels = torch.from_numpy(data.labels)
         self._history = History()
         torch.manual_seed(recipe.seed)
-        example = lessons.scores(data.train[:1], device) if lessons else None
-        self._method = Distillation(student, recipe.losses, example).to(device).eval()
+        example = teacher.scores(data.train[:1], device) if teacher else None
+        self.method = Distillation(student, recipe.losses, example).to(device).eval()
         self._student = student
         self._compute = pick_compute(device, recipe.train.precision)
         is_live = device.type == "cuda" if recipe.teacher.live == "auto" else recipe.teacher.live
-        self._live_teacher = lessons.live_teacher(data.classes).to(device) if lessons and is_live else None
+        self._live_teacher = teacher.live_teacher().to(device) if teacher and is_live else None
         freeze = recipe.student.freeze
         if (device.type == "cpu" and student.source.weights != RANDOM) if freeze == "auto" else freeze:
             freeze_until_stride(student.backbone, student.size, 4)
             freeze_depthwise(student.backbone)
 
-    def run(self, checkpoint: Checkpoint, deadline: float | None) -> History:
+    def run(
+        self,
+        checkpoint: Checkpoint,
+        deadline: float | None,
+        validate: Callable[[Compute], Validation],
+        teacher_validation: Validation | None,
+    ) -> History:
         """Trains the student in place. With a deadline, it returns in time for the run to be written."""
-        method, settings = self._method, self._recipe.train
+        method, settings = self.method, self._recipe.train
         heads = [value for name, value in method.named_parameters() if not name.startswith("student.backbone.")]
         optimizer = adamw(
             [(self._student.backbone.parameters(), settings.lr), (heads, settings.head_lr)], settings.weight_decay
         )
-        resumed = None
-        if notes := checkpoint.notes():
+        self._history = history = checkpoint.history()
+        if history.epochs:
             checkpoint.restore(method, optimizer)
-            self._history = History(**notes)
-            resumed = self._history.last_epoch()
-            log.info("Resuming after epoch %d", resumed.number)
+            log.info("Resuming after epoch %d", history.epochs[-1].number)
         else:
             if self._student.source.weights != RANDOM:
                 recentre(self._student, self._run_some_views)
             self._fit_heads(deadline)
-        started = monotonic()
-        self._validate(resumed or Epoch())
+        started, start = monotonic(), history.epochs[-1] if history.epochs else Epoch()
+        self._consider_dismissal(start, validate(self._compute), teacher_validation)
         if deadline is not None:
             deadline -= self._closing_seconds((monotonic() - started) / len(self._data.val))
-        schedule = Schedule(epoch_count(self._recipe, len(self._rows())), self._recipe.seed, settings.decay, deadline)
-        for epoch in train("Student", method, self._losses, self._batches, optimizer, schedule, self._compute, resumed):
-            accuracy = self._validate(epoch)
-            self._history.epochs.append({**asdict(epoch), "val_top1": accuracy})
-            log.info("Epoch %d (%.0f%% done): validation %.1f%%", epoch.number, 100 * epoch.done, accuracy)
-            checkpoint.save(method, optimizer, asdict(self._history))
-        return self._history
-
-    def few_shot_model(self) -> FewShotModel:
-        """The student, with its projection into the teacher's space as the embedding."""
-        return FewShotModel(self._student, CosineHead(self._student.map_shape, None), self._method.to_features)
+        for epoch in train(
+            "Student",
+            method,
+            batch_losses=self._losses,
+            batches=self._batches,
+            optimizer=optimizer,
+            schedule=Schedule(
+                epoch_count(self._recipe, len(self._rows())), self._recipe.seed, settings.decay, deadline
+            ),
+            compute=self._compute,
+            after=start,
+        ):
+            # The last figure is the run's, so it comes from the precision that `eval` uses.
+            validation = validate(self._compute if epoch.done < 1 else Compute(self._device))
+            self._consider_dismissal(epoch, validation, teacher_validation)
+            history.epochs.append(replace(epoch, val_top1=validation.top1))
+            log.info("Epoch %d (%.0f%% done): validation %.1f%%", epoch.number, 100 * epoch.done, validation.top1)
+            checkpoint.save(method, optimizer, history)
+        return history
 
     def _closing_seconds(self, per_photo: float) -> float:
         """For the last validation, the run's temperature and prototypes, and the report."""
         val, train = len(self._data.val), len(self._data.train)
         photos = val + min(val, VAL_SAMPLE) + min(train, max(TRAIN_SAMPLE, 4 * len(self._data.classes)))
-        if not self._recipe.report:
-            return per_photo * photos + CLOSING_SECONDS
-        photos += min(val, VAL_SAMPLE) + (0 if self._lessons else min(train, MOST_PHOTOS_FOR_THE_STUDENT))
-        return per_photo * photos + CLOSING_SECONDS + REPORT_SECONDS
+        if self._recipe.report:
+            photos += min(val, VAL_SAMPLE) + (0 if self._teacher else min(train, SUSPECT_SAMPLE))
+        return per_photo * photos + closing_seconds(self._recipe)
 
     def _rows(self) -> Indices:
         data, is_taught = self._data, self._history.teacher_dismissed_after is None
@@ -134,18 +147,20 @@ class StudentTraining:
         )
         parts: list[Tensor] = []
         stop = math.inf if deadline is None else monotonic() + (deadline - monotonic()) / 5
-        for (features,) in batches(
+        for features in batches(
             self._student.features,
             lambda batch: resized(as_images(data.pixels[batch], self._device), size),
             rows,
             self._compute,
         ):
             parts.append(features)
-            if team.from_leader(lambda: monotonic() > stop) and sum(map(len, parts)) >= 2 * len(data.classes):
+            if distributed.on_main_process(lambda: monotonic() > stop) and sum(map(len, parts)) >= 2 * len(
+                data.classes
+            ):
                 break
         features = torch.cat(parts)
         rows = rows[: len(features)]
-        self._method.fit_heads(features, self._labels[rows], self._lessons.features(rows) if self._lessons else None)
+        self.method.fit_heads(features, self._labels[rows], self._teacher.features(rows) if self._teacher else None)
 
     def _view_size(self, done: float) -> int:
         start_share = 1 if self._student.source.config.fixed_input_size else self._recipe.train.start_size
@@ -154,7 +169,7 @@ class StudentTraining:
     def _losses(self, rows: Indices, done: float) -> dict[str, Tensor]:
         images = as_images(self._data.pixels[rows], self._device)
         size, teacher = self._view_size(done), None
-        if self._lessons and self._history.teacher_dismissed_after is None and self._live_teacher:
+        if self._teacher and self._history.teacher_dismissed_after is None and self._live_teacher:
             # One view for both, drawn large enough for the teacher.
             images = random_views(images, max(size, self._live_teacher.size), self._recipe.augment).images
             with torch.no_grad():
@@ -163,27 +178,17 @@ class StudentTraining:
             windows = torch.eye(2, 3, device=self._device).expand(len(rows), 2, 3)
         else:
             images, windows = random_views(images, size, self._recipe.augment)
-            if self._lessons and self._history.teacher_dismissed_after is None:
-                teacher = self._lessons.scores(rows, self._device)
+            if self._teacher and self._history.teacher_dismissed_after is None:
+                teacher = self._teacher.scores(rows, self._device)
         labels = self._labels[rows].to(self._device, non_blocking=True)
         is_mixed = done < _UNMIXED_FROM and torch.rand(()) < self._recipe.augment.cutmix
         images, strip = cut_mixed(images) if is_mixed else (images, None)
-        losses: dict[str, Tensor] = self._method(images, labels, teacher, windows, strip)
+        losses: dict[str, Tensor] = self.method(images, labels, teacher, windows, strip)
         return losses
 
-    def _validate(self, epoch: Epoch) -> float:
-        """Validation accuracy. A teacher that the student has overtaken is dismissed, or it would drag it back."""
-        if self._data.val_classes:
-            return episode_accuracy(self.few_shot_model(), self._data, self._recipe.episodes, self._compute)
-        labels = self._labels[self._data.val]
-        # The last figure is the run's, so it comes from the precision that `eval` uses.
-        answers = validation_answers(
-            self._student, self._data, self._compute if epoch.done < 1 else Compute(self._device)
-        )
+    def _consider_dismissal(self, epoch: Epoch, ours: Validation, theirs: Validation | None) -> None:
+        """A teacher that the student has overtaken is dismissed, or it would drag the student back."""
         may_dismiss = self._recipe.teacher.dismiss and self._history.teacher_dismissed_after is None and epoch.done < 1
-        if self._lessons and may_dismiss:
-            teacher_correct = self._lessons.answers(self._data.val) == labels
-            if team.from_leader(lambda: clearly_better(answers == labels, teacher_correct)):
-                self._history.teacher_dismissed_after = epoch.number
-                log.info("The student is already better than its teacher, and goes on with the labels alone")
-        return top1(answers, labels)
+        if theirs and may_dismiss and distributed.on_main_process(lambda: ours.clearly_beats(theirs)):
+            self._history.teacher_dismissed_after = epoch.number
+            log.info("The student is already better than its teacher, and goes on with the labels alone")

@@ -2,9 +2,9 @@
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from edgekit.runtime.errors import EdgekitError
+from edgekit.training.checkpoints import History
 
 TENSORBOARD_FOLDER = "tensorboard"
 
@@ -14,13 +14,13 @@ def check_tensorboard() -> None:
         raise EdgekitError("train.tensorboard needs TensorBoard. Run: pip install tensorboard")
 
 
-def log_last_epoch(run: Path, history: dict[str, Any]) -> None:
+def log_last_epoch(run: Path, history: History) -> None:
     from torch.utils.tensorboard import SummaryWriter
 
-    step, epoch = len(history["epochs"]), history["epochs"][-1]
+    step, epoch = len(history.epochs), history.epochs[-1]
     # Purging hides what an earlier or an interrupted run logged from this step on.
     with SummaryWriter(str(run / TENSORBOARD_FOLDER), purge_step=step, filename_suffix=f".{step:05}") as writer:
-        for name, loss in epoch["losses"].items():
+        for name, loss in epoch.losses.items():
             writer.add_scalar(f"loss/{name}", loss, step)
-        if "val_top1" in epoch:
-            writer.add_scalar("validation/top1", epoch["val_top1"], step)
+        if epoch.val_top1 is not None:
+            writer.add_scalar("validation/top1", epoch.val_top1, step)

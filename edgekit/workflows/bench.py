@@ -5,8 +5,8 @@ from pathlib import Path
 
 from edgekit.remote.device import reach
 from edgekit.reporting.records import record_measurement
-from edgekit.runtime.benching import BenchResult, bench_bundles, check_settings
-from edgekit.runtime.notes import log
+from edgekit.runtime.logs import log
+from edgekit.runtime.measure.benchmark import BenchResult, bench_bundles, check_settings
 from edgekit.workflows.opening import open_bundle
 
 
@@ -28,7 +28,7 @@ def bench(
     if device is None:
         results = bench_bundles(list(map(str, bundles)), threads, batch, seconds, str(photo) if photo else None)
     else:
-        with reach(device, (bundle.target for bundle in opened)) as board:
+        with reach(device, (bundle.manifest.target for bundle in opened)) as board:
             results = board.bench(opened, threads, batch, seconds, Path(photo) if photo else None)
     for bundle, result in zip(opened, results, strict=True) if batch == 1 else ():  # the report times single photos
         record_measurement(bundle, "bench", asdict(result))

@@ -1,6 +1,5 @@
 """`distill --latency`: the most promising student that is fast enough on the real target."""
 
-import json
 import re
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -11,24 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.data.cache import fingerprint
+from edgekit.data.readers.layouts import find_splits, training_part
+from edgekit.exporting.quantize.graph import Graph
+from edgekit.exporting.quantize.int8 import Int8Model
+from edgekit.exporting.quantize.qdq import to_qdq
+from edgekit.exporting.targets import TARGETS, Target
+from edgekit.exporting.targets.conversion import convert
+from edgekit.exporting.tracing import trace
 from edgekit.models.backbones import RANDOM, find_source
 from edgekit.models.classifier import Classifier, Deployed
-from edgekit.quantize.graph import Graph
-from edgekit.quantize.int8 import Int8Model
-from edgekit.quantize.qdq import to_qdq
 from edgekit.remote.device import Device, reach
-from edgekit.runtime.documents import write_json
 from edgekit.runtime.errors import EdgekitError, look_up
-from edgekit.runtime.folders import find_splits, training_part
 from edgekit.runtime.hardware import hardware_kind
-from edgekit.runtime.notes import log
-from edgekit.runtime.timing import race
+from edgekit.runtime.logs import log
+from edgekit.runtime.measure.timing import race
 from edgekit.settings.profile import Precision, load_profile
 from edgekit.settings.recipe import Recipe
-from edgekit.targets import TARGETS
-from edgekit.targets.base import Target
-from edgekit.targets.tracing import trace
+from edgekit.tasks import TASKS
+from edgekit.training.checkpoints import Checkpoint
 
 _LARGE, _MEDIUM = "mobilenetv3_large_100.ra_in1k", "mobilenetv4_conv_small.e2400_r224_in1k"
 _SMALL = "mobilenetv3_small_100.lamb_in1k"
@@ -54,8 +53,8 @@ def milliseconds(latency: str | float) -> float:
     return float(found[1]) * _UNITS[found[2] or "ms"]
 
 
-def choose_student(root: Path, recipe: Recipe, given: Mapping[str, Any], notes: Path) -> dict[str, Any]:
-    """Recipe keys. A `given` model or size stays. The folder `notes` keeps the choice for a resumed run."""
+def choose_student(root: Path, recipe: Recipe, given: Mapping[str, Any], run: Path) -> dict[str, Any]:
+    """Recipe keys. A `given` model or size stays. The run's folder keeps the choice for a resumed run."""
     student = recipe.student
     keeps_model = "model" in given or student.model not in dict(_SHORT_LIST)
     options = [
@@ -63,13 +62,10 @@ def choose_student(root: Path, recipe: Recipe, given: Mapping[str, Any], notes: 
         for name, size in _SHORT_LIST
     ]
     options = list(dict.fromkeys(sorted(options, key=lambda option: -option[1]) if keeps_model else options))
-    note = notes / f"{fingerprint(options, recipe.budget.model_dump())}.json"
-    if not note.exists():
-        name, size = _search(root, recipe, options)
-        notes.mkdir(exist_ok=True)
-        write_json(note.with_suffix(".partial"), {"student.model": name, "student.size": size})
-        note.with_suffix(".partial").replace(note)
-    return dict(json.loads(note.read_bytes()))
+    choice = Checkpoint(run, {"options": options, "budget": recipe.budget.model_dump()})
+    return choice.remembered(
+        lambda: dict(zip(("student.model", "student.size"), _search(root, recipe, options), strict=True))
+    )
 
 
 def _search(root: Path, recipe: Recipe, options: list[tuple[str, int]]) -> tuple[str, int]:
@@ -78,7 +74,7 @@ def _search(root: Path, recipe: Recipe, options: list[tuple[str, int]]) -> tuple
     if load_profile(target.default_profile).phone and not budget.device:
         raise _not_the_real_device(target)
     width = _FEW_SHOT_WIDTH
-    if recipe.method == "distill":
+    if not TASKS[recipe.task].has_prototype_classes:
         width = len({photo.label for photo in training_part(root, find_splits(root)).photos()})
     limit = _HEADROOM * (budget.ms or 0)
     with reach(budget.device, [target.name]) if budget.device else nullcontext() as board:
@@ -109,24 +105,24 @@ class _Clock:
         profile, student = load_profile(self.target.default_profile), self.recipe.student
         source = find_source("student", name, RANDOM, student.attention, student.pool)
         model = Deployed(Classifier(source, size, self.width), 1.0)
-        graph = Graph(trace(model, list(map(str, range(self.width))), self.target.opset_for(profile)))
+        graph = Graph(trace(model, list(map(str, range(self.width))), self.target.converter.opset_for(profile)))
         pixels = np.random.default_rng(0).integers(256, size=(2, size, size, 3), dtype=np.uint8)
         floating = next(precision for precision in profile.prefer if precision != "int8")
         ms = self._timed(graph.to_onnx(), floating, pixels)
         timing_decides = self.board is not None or hardware_kind() in profile.hardware
         if timing_decides and self.limit < ms and (exactly or ms < _MOST_THAT_INT8_GAINS * self.limit):
             quick = profile.model_copy(update={"range_estimator": "minmax"})
-            rounded = Int8Model.calibrated(graph, quick, self.target.rounding == "inputs and outputs", pixels)
+            rounded = Int8Model.calibrated(graph, quick, self.target.converter.rounding == "inputs and outputs", pixels)
             ms = min(ms, self._timed(to_qdq(rounded, pixels), "int8", pixels))
         log.info("%s at %d px: %.2f ms", name, size, ms)
         return ms
 
     def _timed(self, model: Any, precision: Precision, pixels: Any) -> float:
         with TemporaryDirectory() as folder:
-            written = self.target.written(model, precision, load_profile(self.target.default_profile), Path(folder))
+            file = convert(self.target, model, precision, load_profile(self.target.default_profile), Path(folder))
             if self.board:
-                return float(self.board.race([(written.model, written.files)], pixels.shape[1])[0]["p50_ms"])
-            runner = written.open_runner(threads=1)
+                return float(self.board.race([(file.model, file.files)], pixels.shape[1])[0]["p50_ms"])
+            runner = file.open_runner(threads=1)
             if runner.stands_in_for:
                 raise _not_the_real_device(self.target)
             return race([runner], pixels[:1], 0.3)[0]

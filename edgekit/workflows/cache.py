@@ -4,8 +4,9 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgekit.data.cache import cache_folder, cap_bytes, evict, stored_bytes
-from edgekit.runtime.runners.engine_cache import CacheEntry
+from edgekit.data.cache import cap_bytes, evict, stored_bytes
+from edgekit.runtime.engines.trt.cache import CacheEntry
+from edgekit.runtime.storage.cache import cache_folder
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ import numpy as np
 from edgekit.data.class_splits import fixed_splits
 from edgekit.data.duplicates import copy_groups
 from edgekit.data.pixels import decode_cached
+from edgekit.data.readers.layouts import UNSPLIT, find_splits
 from edgekit.data.splits import by_class
-from edgekit.runtime.folders import UNSPLIT, find_splits
-from edgekit.runtime.labels import LabelledPhoto, folded
-from edgekit.runtime.photos import Preprocessing
+from edgekit.runtime.inputs.labels import LabelledPhoto, folded
+from edgekit.runtime.inputs.photos import Preprocessing
 
 _DECODED = Preprocessing(128)
 _IMBALANCE_WORTH_SAYING = 10

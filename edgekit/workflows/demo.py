@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from edgekit.data.digits import write_digits
-from edgekit.runtime.benching import BenchResult
-from edgekit.runtime.staging import claimed, unfinished, vacant_names
-from edgekit.runtime.verification import VerifyResult
+from edgekit.runtime.measure.benchmark import BenchResult
+from edgekit.runtime.measure.verification import VerifyResult
+from edgekit.runtime.storage.staging import claimed, unfinished, vacant_names
 from edgekit.workflows.bench import bench
 from edgekit.workflows.distill import DistillResult, distill
 from edgekit.workflows.eval import EvalResult, eval

@@ -11,29 +11,30 @@ from typing import Any
 
 import torch
 
-from edgekit import team
-from edgekit.data.cache import fingerprint
-from edgekit.data.dataset import TrainingData, load_few_shot_data, load_training_data
-from edgekit.data.pixels import file_identity
+from edgekit import distributed
 from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
 from edgekit.progress import progress
 from edgekit.reporting.records import REPORT, discard_stale_report
-from edgekit.runtime.documents import RUN_FILE
+from edgekit.runs.document import Metrics
+from edgekit.runs.reading import RUNS_FOLDER, Run
+from edgekit.runs.saving import save_run
 from edgekit.runtime.errors import EdgekitError, first_line
-from edgekit.runtime.notes import log
-from edgekit.runtime.staging import claimed, vacant_names
+from edgekit.runtime.logs import log
+from edgekit.runtime.storage.documents import RUN_FILE
+from edgekit.runtime.storage.staging import claimed, vacant_names
 from edgekit.settings.loading import merged
 from edgekit.settings.recipe import Recipe, load_recipe
+from edgekit.tasks import TASKS
 from edgekit.training.checkpoints import RESUME_FOLDER, Checkpoint
 from edgekit.training.compute import keep_freed_memory, pick_device
-from edgekit.training.jobs import DistillationJob, EpisodicJob
-from edgekit.training.runs import RUNS_FOLDER, Run
-from edgekit.training.teacher_plans import TeacherPlan, plan_teacher
+from edgekit.training.teacher.plans import plan_teacher
 from edgekit.training.tracking import TENSORBOARD_FOLDER, check_tensorboard, log_last_epoch
 from edgekit.workflows.budget import choose_student, milliseconds
+from edgekit.workflows.trainers import TrainingJob, train_by_distillation, train_on_episodes
 
 _UNFINISHED = (RESUME_FOLDER, TENSORBOARD_FOLDER)
+_WITHOUT_EFFECT_ON_WEIGHTS = ("data.path", "data.unlabeled", "train.tensorboard", "description", "report")
 _ROOM_FOR_CROPS = 1.4  # the cached side over the student's
 
 
@@ -87,113 +88,114 @@ def distill(
     started = monotonic() if started is None else started
     if epochs is not None and minutes is not None:
         raise EdgekitError("Give --epochs or --minutes, not both.")
-    named: dict[str, Any] = {
+    flags = {
         "data.path": data,
         "data.unlabeled": unlabeled,
         "teacher.model": teacher,
         "student.model": student,
         "student.size": size,
+        "train.epochs": epochs,
+        "train.minutes": minutes,
+        "seed": seed,
+        "budget.ms": None if latency is None else milliseconds(latency),
+        "budget.target": target,
+        "budget.device": device,
     }
-    named |= {"train.epochs": epochs, "train.minutes": minutes, "seed": seed}
-    named |= {"budget.ms": None if latency is None else milliseconds(latency)}
-    named |= {"budget.target": target, "budget.device": device}
-    changes: dict[str, Any] = {"train.minutes": None} if epochs is not None else {}
-    changes |= overrides or {}
-    changes |= {key: str(v) if isinstance(v, Path) else v for key, v in named.items() if v is not None}
+    changes = ({} if epochs is None else {"train.minutes": None}) | dict(overrides or {})
+    changes |= {
+        key: str(value) if isinstance(value, Path) else value for key, value in flags.items() if value is not None
+    }
     settings = load_recipe(recipe, changes)
     if settings.train.tensorboard:
         check_tensorboard()
     root = Path(settings.data.path or "data").expanduser()
     name = Path(os.path.normpath((root.parent if root.is_file() else root).absolute())).name
     folders = vacant_names(RUNS_FOLDER / name, RUN_FILE, _UNFINISHED) if out is None else iter([Path(out)])
-    with team.joined():
-        while folder := team.from_leader(lambda: next(folders, None)):
+    conflicts: list[str] = []
+    with distributed.process_group():
+        while folder := distributed.on_main_process(lambda: next(folders, None)):
             with ExitStack() as held:
-                team.from_leader(partial(held.enter_context, claimed(folder, RUN_FILE, force, _UNFINISHED)))
+                distributed.on_main_process(partial(held.enter_context, claimed(folder, RUN_FILE, force, _UNFINISHED)))
                 if settings.budget.ms:
                     given = merged({}, changes).get("student", {})
-                    choice = team.from_leader(partial(choose_student, root, settings, given, folder / RESUME_FOLDER))
-                    settings = load_recipe(recipe, changes | choice)
-                if result := _distill(root, folder, settings, started, force and out is not None):
-                    return result
+                    settings = load_recipe(recipe, changes | choose_student(root, settings, given, folder))
+                job = _prepare(root, folder, settings, started)
+                if not (conflicts := job.checkpoint.conflicts()) or (force and out is not None):
+                    return _train_and_save(job, folder, started)
     raise EdgekitError(
-        f"{out} holds an unfinished run with other photos or settings. "
-        "Repeat that command to resume it, choose another --out, or add --force to start anew."
+        f"{out} holds an unfinished run that differs in {', '.join(conflicts[:5])}. Repeat its command to resume it, "
+        "or choose another --out. With --force, this run replaces that one once it has finished."
     )
 
 
-def _distill(root: Path, folder: Path, recipe: Recipe, started: float, may_restart: bool) -> DistillResult | None:
-    """None if the folder is taken by another unfinished run."""
-    deadline = started + 60 * recipe.train.minutes if recipe.train.minutes else None
-    device, student = pick_device(recipe.train.device), recipe.student
+def _prepare(root: Path, folder: Path, recipe: Recipe, started: float) -> TrainingJob:
+    """Reads the data and builds the student. Both come before the teacher, so that a mistake shows at once."""
+    device, student, task_type = pick_device(recipe.train.device), recipe.student, TASKS[recipe.task]
     source = find_source("student", student.model, student.weights, student.attention, student.pool)
-    plan = plan_teacher(recipe, device)
+    plan = plan_teacher(recipe, device, lambda path: Run(path).as_teacher())
     keep_freed_memory()
-    data = _load_data(root, recipe, plan)
-    log.info(
-        "%d classes, %d training and %d validation photos; on %s",
-        len(data.classes),
-        len(data.train),
-        len(data.val),
-        device,
+    teacher_side = plan.size if plan and not recipe.on_episodes else 0
+    data = task_type.load_data(root, recipe, max(round(student.size * _ROOM_FOR_CROPS), teacher_side))
+    counts = len(data.classes), len(data.train), len(data.val)
+    log.info("%d classes, %d training and %d validation photos; on %s", *counts, device)
+    torch.manual_seed(recipe.seed)
+    task = task_type.untrained(Classifier(source, student.size, len(data.classes)), recipe)
+    identity = {key: value for key, value in recipe.own_keys().items() if key not in _WITHOUT_EFFECT_ON_WEIGHTS}
+    # Files count by their content, so that a copied or remounted folder still resumes.
+    identity |= {"the photos": data.key, "student.model": source.name, "student.weights": source.weights_key}
+    identity |= {"teacher.model": plan.name, "teacher.weights": plan.origin.weights_key} if plan else {}
+    return TrainingJob(
+        task=task,
+        data=data,
+        recipe=recipe,
+        plan=plan,
+        device=device,
+        checkpoint=Checkpoint(folder, identity, partial(log_last_epoch, folder) if recipe.train.tensorboard else None),
+        deadline=started + 60 * recipe.train.minutes if recipe.train.minutes else None,
     )
 
-    torch.manual_seed(recipe.seed)
-    model = Classifier(source, student.size, len(data.classes))  # before the teacher, so that a mistake shows at once
-    add_report = partial(_add_report, folder) if recipe.report else None
-    job = (EpisodicJob if recipe.is_episodic else DistillationJob)(
-        model, data, recipe, plan, device, deadline, add_report
-    )
-    unplaced = recipe.model_dump(
-        exclude={"data": {"path", "unlabeled"}, "train": {"tensorboard"}, "description": True, "report": True}
-    )
-    key = fingerprint(unplaced, data.key, job.key, file_identity(Path(source.weights)))
-    checkpoint = Checkpoint(folder, key, partial(log_last_epoch, folder) if recipe.train.tensorboard else None)
-    if checkpoint.has_stranger():
-        if not may_restart:
-            return None
-        checkpoint.discard()
-    job.run(checkpoint)
-    team.from_leader(lambda: discard_stale_report(folder, Run(folder).id))
-    seconds, metrics = monotonic() - started, team.from_leader(lambda: Run(folder).metrics)
+
+def _train_and_save(job: TrainingJob, folder: Path, started: float) -> DistillResult:
+    data, recipe = job.data, job.recipe
+    metrics, diagnostics = (train_on_episodes if recipe.on_episodes else train_by_distillation)(job)
+
+    def save() -> Metrics:
+        save_run(folder, job.task, data, recipe, metrics=metrics, diagnostics=diagnostics)
+        run = Run(folder)
+        discard_stale_report(folder, run.id)
+        if recipe.report:
+            _try_report(run)
+        return run.document.metrics
+
+    saved, seconds = distributed.on_main_process(save), monotonic() - started
     if recipe.train.minutes and seconds > 1.05 * 60 * recipe.train.minutes:
         log.warning("This took %.0f s: loading and decoding alone nearly filled --minutes. Allow more time.", seconds)
-    teacher = metrics["teacher"] or {}
     return DistillResult(
         run=folder,
         report=folder / REPORT if recipe.report and (folder / REPORT).exists() else None,
         classes=data.classes + data.val_classes,
-        student=source.name,
-        size=student.size,
-        val_top1=metrics["val_top1"],
-        val_episodes=metrics.get("val_episodes"),
-        val_count=len(data.val),
-        train_count=len(data.train),
-        unlabeled_count=len(data.unlabelled),
+        student=job.task.classifier.source.name,
+        size=recipe.student.size,
+        val_top1=saved.val_top1,
+        val_episodes=saved.val_episodes,
+        val_count=saved.val_count,
+        train_count=saved.train_count,
+        unlabeled_count=saved.unlabelled_count,
         copies=len(data.copies),
         skipped=len(data.unreadable),
-        teacher=teacher.get("name"),
-        teacher_val_top1=teacher.get("val_top1"),
-        teacher_dismissed_after=metrics["teacher_dismissed_after"],
-        epochs=metrics["epochs"][-1]["number"],
+        teacher=saved.teacher.name if saved.teacher else None,
+        teacher_val_top1=saved.teacher.val_top1 if saved.teacher else None,
+        teacher_dismissed_after=saved.teacher_dismissed_after,
+        epochs=saved.epochs[-1].number,
         seconds=round(seconds, 1),
     )
 
 
-def _add_report(folder: Path, staging: Path) -> None:
+def _try_report(run: Run) -> None:
     from edgekit.reporting.analysis import write_report
 
     try:
         with progress("Report", 1):
-            write_report(Run(staging), folder)
-    except OSError:
-        raise
-    except Exception as error:  # an unusual student must not cost its run
+            write_report(run)
+    except Exception as error:  # an unusual student or a full disk must not cost the run
         log.warning("There is no report (%s). `edgekit report` tries again.", first_line(error))
-
-
-def _load_data(root: Path, recipe: Recipe, plan: TeacherPlan | None) -> TrainingData:
-    teacher_side = plan.size if plan and not recipe.is_episodic else 0
-    stored_side = max(round(recipe.student.size * _ROOM_FOR_CROPS), teacher_side)
-    load = load_training_data if recipe.method == "distill" else load_few_shot_data
-    return load(root, recipe.preprocessing, stored_side, recipe.data, recipe.seed)

@@ -3,13 +3,15 @@
 import platform
 from dataclasses import dataclass
 from importlib import import_module
-from importlib.metadata import distributions
 from pathlib import Path
 
-from edgekit.data.cache import cache_folder, stored_bytes
+from edgekit.data.cache import stored_bytes
+from edgekit.exporting.targets import TARGETS
+from edgekit.runtime.engines import ENGINES
+from edgekit.runtime.engines.base import EngineUnavailable
 from edgekit.runtime.errors import first_line
 from edgekit.runtime.hardware import hardware_kind, has_native_bf16, processor_name
-from edgekit.runtime.runners.tensor_rt import NoTensorRT, find_tensorrt
+from edgekit.runtime.storage.cache import cache_folder
 from edgekit.runtime.threads import usable_cores
 from edgekit.runtime.version import __version__
 
@@ -19,8 +21,6 @@ _LIBRARIES = {
     "torchvision": "distill, export",
     "timm": "distill, export",
     "onnx": "export",
-    "onnxruntime": "export, and running onnx bundles",
-    "openvino": "the openvino target",
     "pillow_heif": "HEIC photos",
 }
 
@@ -48,20 +48,23 @@ def doctor() -> DoctorResult:
             libraries[name] = str(import_module(name).__version__)
         except Exception as error:  # a mismatched build raises anything
             problems.append(f"{name} does not load ({first_line(error)}). Reinstall it for: {needed_for}.")
-    for target, package in (("litert", "litert-torch"), ("coreml", "coremltools")):
-        libraries[package] = next(
-            (d.version for d in distributions(name=package)), f'absent; pip install ".[{target}]"'
-        )
+    for target in TARGETS.values():
+        engine = ENGINES[target.name]
+        if target.is_extra:
+            libraries[target.packages[0]] = target.installed_version() or f'absent; pip install ".[{target.name}]"'
+            continue
+        try:
+            libraries[engine.library] = engine.version()
+        except EngineUnavailable as absence:
+            if target.has_stand_in:
+                libraries[engine.library] = f"not usable here. {absence}"
+            else:
+                problems.append(f"The target {target.name} does not work. {absence}")
     device = None
     if {"torch", "torchvision", "timm"} <= libraries.keys():
         from edgekit.training.compute import pick_device
 
         device = pick_device("auto").type
-    try:
-        trt, gpu = find_tensorrt()
-        libraries["tensorrt"] = f"{trt.__version__} on {gpu.name}"
-    except NoTensorRT:
-        libraries["tensorrt"] = "not usable here; run trt bundles with --device"
     return DoctorResult(
         edgekit=__version__,
         python=platform.python_version(),

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from edgekit.runtime.enrolment import EnrollResult, enroll_folder
+from edgekit.data.readers.layouts import find_splits, training_part
+from edgekit.runtime.enrolment import EnrollResult, enroll_photos
 from edgekit.workflows.opening import open_bundle
 
 
@@ -10,4 +11,7 @@ def enroll(
     bundle: str | Path, data: str | Path, *, out: str | Path, replace: bool = False, force: bool = False
 ) -> EnrollResult:
     """Writes a bundle that also knows the class folders in `data`, or with `replace` only those. Nothing is trained."""
-    return enroll_folder(lambda: open_bundle(bundle), Path(data), Path(out), replace, force)
+    photos = training_part(Path(data), find_splits(Path(data))).photos()
+    return enroll_photos(
+        lambda: open_bundle(bundle, allow_stand_in=True), photos, Path(out), replace=replace, force=force
+    )

@@ -9,11 +9,12 @@ from edgekit.data.class_splits import fixed_splits
 from edgekit.data.dataset import report_unreadable
 from edgekit.data.episodes import Episodes
 from edgekit.data.pixels import decode_cached
+from edgekit.data.readers.layouts import evaluation_part
+from edgekit.runtime.engines.base import EngineOptions
 from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.folders import evaluation_part
-from edgekit.runtime.labels import LabelledPhoto
+from edgekit.runtime.inputs.labels import LabelledPhoto
+from edgekit.runtime.logs import log
 from edgekit.runtime.model import Model
-from edgekit.runtime.notes import log
 
 _QUERIES = 15
 
@@ -47,7 +48,7 @@ def evaluate_episodes(
     episodes = Episodes.exactly(labels, way, shot, _QUERIES)
     if len(episodes.members) < len(names):
         log.warning("Leaving out %d classes of %d photos or fewer.", len(names) - len(episodes.members), shot)
-    encoder, scorer = model.open_encoder(threads), model.open_scorer(threads)
+    encoder, scorer = model.open_encoder(EngineOptions(threads)), model.open_scorer(EngineOptions(threads))
     embeddings = scorer.support.project(encoder.run_all(decoded.pixels).embedding[readable])
     log.info("Scoring %d episodes", count)
     top1, ci95 = episodes.accuracy(embeddings, scorer.metric, count, seed)

@@ -6,15 +6,15 @@ from typing import overload
 
 import numpy as np
 
+from edgekit.data.readers.layouts import evaluation_part
+from edgekit.evaluation.statistics import calibration_error, interval95
 from edgekit.progress import progress
 from edgekit.reporting.records import record_measurement
-from edgekit.runtime.bundle import Bundle
+from edgekit.runtime.bundle.reading import Bundle
 from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.folders import evaluation_part
-from edgekit.runtime.labels import match_classes
-from edgekit.runtime.notes import log
+from edgekit.runtime.inputs.labels import match_classes
+from edgekit.runtime.logs import log
 from edgekit.runtime.predictor import Predictor
-from edgekit.runtime.statistics import calibration_error, interval95
 from edgekit.workflows.episodic_eval import EpisodesResult, evaluate_episodes
 from edgekit.workflows.opening import open_model
 

@@ -1,50 +1,34 @@
 """`edgekit export`: a run in, a measured bundle out."""
 
-import math
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
 
-import numpy as np
-import torch
-
-from edgekit.data.dataset import report_unreadable
-from edgekit.quantize.evidence import as_episode, gather_evidence
-from edgekit.quantize.graph import Graph
-from edgekit.quantize.ladder import Material
-from edgekit.quantize.verdict import Candidate, Trial, Written
+from edgekit.evaluation.open_set import UNKNOWN_RATE
+from edgekit.exporting.bundling import write_bundle
+from edgekit.exporting.options import ExportOptions
+from edgekit.exporting.precision import Candidate
+from edgekit.exporting.preparation import prepare_search, write_score_graph
+from edgekit.exporting.targets import Target
+from edgekit.exporting.targets.conversion import ConvertedModel
 from edgekit.remote.device import Device, reach
 from edgekit.reporting.records import record_export
-from edgekit.runtime.arrays import Pixels
-from edgekit.runtime.bundle import MANIFEST, Bundle, open_head
-from edgekit.runtime.errors import EdgekitError, PhotoError, look_up
-from edgekit.runtime.files import expand_photos
-from edgekit.runtime.notes import log
-from edgekit.runtime.photos import Preprocessing, prepare_many, prepared
-from edgekit.runtime.runners.base import ModelFile
-from edgekit.runtime.runners.tensor_rt import TENSORRT
-from edgekit.runtime.staging import claimed, staged, vacant_names
-from edgekit.runtime.support import Scorer
-from edgekit.runtime.text import engine_of
-from edgekit.runtime.verification import relative_error, verify_bundle
-from edgekit.settings.profile import Precision, Profile, load_profile
-from edgekit.settings.recipe import AugmentSettings
-from edgekit.targets import TARGETS
-from edgekit.targets.apps import APPS
-from edgekit.targets.base import Target
-from edgekit.targets.bundling import Order, write_bundle
-from edgekit.targets.tracing import trace, trace_head
+from edgekit.runs.importing import import_checkpoint
+from edgekit.runs.reading import Run, newest_run
+from edgekit.runtime.attribution import engine_of
+from edgekit.runtime.bundle.reading import Bundle
+from edgekit.runtime.engines import ENGINES
+from edgekit.runtime.errors import EdgekitError
+from edgekit.runtime.logs import log
+from edgekit.runtime.measure.verification import verify_bundle
+from edgekit.runtime.storage.documents import MANIFEST
+from edgekit.runtime.storage.staging import claimed, staged, vacant_names
 from edgekit.training.compute import keep_freed_memory
-from edgekit.training.fewshot_metrics import as_metric
-from edgekit.training.importing import import_checkpoint
-from edgekit.training.open_set import UNKNOWN_RATE
-from edgekit.training.runs import Run, TorchRunner, newest_run
 
 BUNDLES_FOLDER = Path("bundles")
-_PRECISIONS: dict[str, Precision | None] = {"auto": None, "fp32": "fp32", "fp16": "fp16", "int8": "int8"}
 
 
 @dataclass(frozen=True)
@@ -58,7 +42,7 @@ class ExportResult:
     val_count: int
     size_mb: float
     candidates: list[Candidate]
-    verified_with: str | None  # the engine; None if only a stand-in for TensorRT has run the bundle
+    verified_with: str | None  # the engine; None if only a stand-in has run the bundle
     seconds: float
 
 
@@ -89,65 +73,60 @@ def export(
     config.json beside it records them, its `architecture` and input `size`.
     """
     started = monotonic()
-    order, forced = _order(target, app, unknown_rate), look_up("precision", precision, _PRECISIONS)
-    chosen_target = order.target
-    chosen_profile = load_profile(profile or chosen_target.default_profile)
-    chosen_target.check_profile(chosen_profile)
-    if not 0 <= max_drop <= 100:
-        raise EdgekitError(f"--max-drop is in points of accuracy, from 0 to 100, and cannot be {max_drop}.")
-    source = Path(run) if run is not None else newest_run()
-    if data is not None and not source.exists():
-        raise EdgekitError(f"There is no checkpoint {source}. Check the path.")
-    if source.is_file() and data is None:
-        raise EdgekitError(f"{source} is a file. Name a run's folder or, for a timm checkpoint, add --data FOLDER.")
-    if source.is_dir() and (data or architecture or size):
-        raise EdgekitError(f"--data, --architecture and --size go with a checkpoint file, and {source} is a folder.")
-    name = f"{source.stem if source.is_file() else source.resolve().name}-{(order.app or chosen_target).name}"
+    options = ExportOptions.checked(
+        target=target,
+        app=app,
+        profile=profile,
+        precision=precision,
+        max_drop=max_drop,
+        unknown_rate=unknown_rate,
+        calibration=calibration,
+    )
+    source = _checked_source(run, has_data=data is not None, describes_checkpoint=bool(architecture or size))
+    name = f"{source.stem if source.is_file() else source.resolve().name}-{(options.app or options.target).name}"
     folder = Path(out) if out is not None else _default_folder(name, force)
     keep_freed_memory()
-    connection = reach(device, [chosen_target.name]) if device is not None else nullcontext()
+    connection = reach(device, [options.target.name]) if device is not None else nullcontext()
     with claimed(folder, MANIFEST, force), connection as board, TemporaryDirectory() as scratch:
         log.info("Exporting %s", source)
         if data is not None:
             import_checkpoint(source, Path(data), architecture, size, Path(scratch))
         opened = Run(source if data is None else scratch)
-        head_files = _write_head(opened, order, chosen_profile, Path(scratch))
-        trial = _prepare_trial(opened, chosen_target, chosen_profile, calibration, max_drop, head_files, Path(scratch))
-        trial.device_timer = partial(_time_on, board, opened.preprocessing.size) if board else None
-        verdict = trial.decide(forced)
+        task = opened.task()
+        head_files = write_score_graph(task, options, Path(scratch))
+        search = prepare_search(opened, task, options, head_files, Path(scratch))
+        search.device_timer = partial(_time_on, board, opened.preprocessing.size) if board else None
+        selection = search.decide(options.precision)
         with staged(folder, MANIFEST) as staging:
-            write_bundle(staging, opened, order, trial, verdict, head_files)
-            verified_with = _verified(Bundle(staging), board)
-    chosen = verdict.chosen
-    _warn_if_over_budget(opened, chosen_target, chosen)
+            write_bundle(staging, opened, options, evidence=search.evidence, selection=selection, head_files=head_files)
+            verified_with = _verified(Bundle(staging, options.target.stand_in), board)
+    _warn_if_over_budget(opened, options.target, selection.chosen)
     if data is None:
         record_export(source, Bundle(folder))
     return ExportResult(
         bundle=folder,
-        target=chosen_target.name,
-        app=folder / order.app.name if order.app else None,
-        profile=chosen_profile.name,
-        precision=chosen.precision,
-        val_top1=chosen.accuracy.val_top1,
-        val_count=trial.evidence.val_count,
-        size_mb=chosen.size_mb,
-        candidates=verdict.candidates,
+        target=options.target.name,
+        app=folder / options.app.name if options.app else None,
+        profile=options.profile.name,
+        precision=selection.chosen.precision,
+        val_top1=selection.chosen.accuracy.val_top1,
+        val_count=search.evidence.val_count,
+        size_mb=selection.chosen.size_mb,
+        candidates=selection.candidates,
         verified_with=verified_with,
         seconds=round(monotonic() - started, 1),
     )
 
 
-def _order(target: str | None, app: str | None, unknown_rate: float) -> Order:
-    chosen_app = None if app is None else look_up("app", app, APPS)
-    if (target := target or (chosen_app.target if chosen_app else None)) is None:
-        raise EdgekitError(f"Say what will run the model: --target {'|'.join(TARGETS)}, or --app {'|'.join(APPS)}.")
-    chosen_target = look_up("target", target, TARGETS)
-    if chosen_app and chosen_app.target != chosen_target.name:
-        raise EdgekitError(f"--app {chosen_app.name} goes with --target {chosen_app.target}. Leave --target out.")
-    if not 0 <= unknown_rate <= 50:
-        raise EdgekitError(f"--unknown-rate is in percent of genuine photos, from 0 to 50, not {unknown_rate}.")
-    chosen_target.check_installed()
-    return Order(chosen_target, chosen_app, unknown_rate)
+def _checked_source(run: str | Path | None, *, has_data: bool, describes_checkpoint: bool) -> Path:
+    source = Path(run) if run is not None else newest_run()
+    if has_data and not source.exists():
+        raise EdgekitError(f"There is no checkpoint {source}. Check the path.")
+    if source.is_file() and not has_data:
+        raise EdgekitError(f"{source} is a file. Name a run's folder or, for a timm checkpoint, add --data FOLDER.")
+    if source.is_dir() and (has_data or describes_checkpoint):
+        raise EdgekitError(f"--data, --architecture and --size go with a checkpoint file, and {source} is a folder.")
+    return source
 
 
 def _default_folder(name: str, force: bool) -> Path:
@@ -155,13 +134,13 @@ def _default_folder(name: str, force: bool) -> Path:
 
 
 def _warn_if_over_budget(run: Run, target: Target, chosen: Candidate) -> None:
-    is_real = chosen.timed_on or not chosen.stands_in_for
-    if is_real and str(run.budget.get("target")).lower() == target.name and (chosen.p50_ms or 0) > run.budget["ms"]:
-        log.warning("It takes %.2f ms, over the %g ms that this run was made for.", chosen.p50_ms, run.budget["ms"])
+    budget, is_real = run.document.budget, chosen.timed_on or not chosen.stands_in_for
+    if is_real and budget and budget.target.lower() == target.name and (chosen.p50_ms or 0) > budget.ms:
+        log.warning("It takes %.2f ms, over the %g ms that this run was made for.", chosen.p50_ms, budget.ms)
 
 
-def _time_on(board: Device, size: int, models: list[Written]) -> list[tuple[float, str]]:
-    timings = board.race([(written.model, written.files) for written in models], size)
+def _time_on(board: Device, size: int, models: list[ConvertedModel]) -> list[tuple[float, str]]:
+    timings = board.race([(file.model, file.files) for file in models], size)
     return [(timing["p50_ms"], f"{timing['engine']} ({board.name})") for timing in timings]
 
 
@@ -174,81 +153,4 @@ def _verified(bundle: Bundle, board: Device | None) -> str | None:
         )
     if board:
         return f"{engine_of(result)} ({board.name})"
-    return None if result.stands_in_for == TENSORRT else engine_of(result)
-
-
-def _write_head(run: Run, order: Order, profile: Profile, scratch: Path) -> list[Path]:
-    """The second, float graph of a few-shot model whose scores are no plain distance."""
-    head = None if run.graph_suffices else run.few_shot_model().head
-    if head is None or head.metric != "head":
-        return []
-    target = order.target
-    if order.app or not target.runs_heads:
-        raise EdgekitError(
-            "RSaD's and FFSNet's heads run only in onnx, openvino and trt bundles, without --app. "
-            "For phones and browsers, train with --recipe fewshot or protonet."
-        )
-    files = target.write(trace_head(head, target.opset_for(profile)), "fp32", scratch / "head")
-    # Other numbers of rows than tracing saw.
-    rows = np.random.default_rng(0).random((9, math.prod(head.map_shape)), np.float32)
-    written, expected = open_head(ModelFile(target.name, files[0])), as_metric(head, torch.device("cpu"))
-    if not relative_error(written(rows[:4], rows[4:]), expected(rows[:4], rows[4:])) < 1e-2:
-        raise EdgekitError(f"The head gives other scores in {target.name} than in torch. Choose another --target.")
-    return files
-
-
-def _prepare_trial(
-    run: Run,
-    target: Target,
-    profile: Profile,
-    calibration: str | Path | None,
-    max_drop: float,
-    head_files: list[Path],
-    scratch: Path,
-) -> Trial:
-    augment = AugmentSettings(min_crop=0.7, flip=run.flip, colour=0.1)
-    model, sample, scorer = run.deployed(), run.sample(), None
-    in_torch = TorchRunner(model, torch.device("cpu"))
-    if not run.graph_suffices:
-        head = open_head(ModelFile(target.name, head_files[0])) if head_files else None
-        sample, scorer = as_episode(sample, in_torch, Scorer(run.support, head))
-    evidence, own_photos = gather_evidence(sample, run.preprocessing, augment)
-    evidence = replace(evidence, scorer=scorer)
-    if calibration is None:
-        material = Material(prepared(own_photos[: profile.samples], run.preprocessing), own_photos, augment)
-    else:
-        field_photos = _field_photos(Path(calibration), run.preprocessing, profile.samples)
-        material = Material(
-            field_photos, np.concatenate([field_photos, prepared(own_photos, run.preprocessing)]), augment
-        )
-
-    graph = Graph(trace(model, run.classes, target.opset_for(profile)))
-    write = partial(target.written, profile=profile, scratch=scratch)
-    trial = Trial(graph, profile, target.rounding, write, evidence, material, max_drop)
-    # Three photos, where tracing saw two: a frozen batch size shows here.
-    some = evidence.views[:3]
-    actual = trial.float_file.open_runner().run(some)
-    expected = in_torch.run(some)
-    if not all(relative_error(*pair) < 1e-2 for pair in zip(actual, expected, strict=True)):
-        raise EdgekitError(
-            f"{run.architecture} gives other answers in {target.name} than in torch. Choose another student."
-        )
-    return trial
-
-
-def _field_photos(folder: Path, preprocessing: Preprocessing, count: int) -> Pixels:
-    if not folder.is_dir():
-        raise EdgekitError(f"There is no folder {folder}. Give --calibration a folder of photos.")
-    paths = np.random.default_rng(0).permutation(expand_photos([folder])).tolist()
-    readable, unreadable = [], {}
-    for path, pixels in zip(paths, prepare_many(paths, preprocessing), strict=True):
-        if isinstance(pixels, PhotoError):
-            unreadable[path] = str(pixels)
-        else:
-            readable.append(pixels)
-        if len(readable) == count:
-            break
-    report_unreadable(unreadable)
-    if not readable:
-        raise EdgekitError(f"No photo in {folder} can be read. Give --calibration another folder.")
-    return np.stack(readable)
+    return None if result.stands_in_for == ENGINES[bundle.manifest.target].name else engine_of(result)

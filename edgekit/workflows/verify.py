@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgekit.remote.device import Device, reach
-from edgekit.runtime.bundle import Bundle
+from edgekit.runtime.bundle.reading import Bundle
 from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.files import expand_photos
+from edgekit.runtime.inputs.files import expand_photos
+from edgekit.runtime.measure.verification import Check, VerifyResult, check_labels, verify_bundle
 from edgekit.runtime.predictor import Predictor
-from edgekit.runtime.verification import Check, VerifyResult, check_labels, verify_bundle
 from edgekit.workflows.opening import open_bundle
 
 _MOST_PHOTOS_SENT = 500
@@ -21,11 +21,11 @@ def verify(bundle: str | Path, *, data: str | Path | None = None, device: str | 
     `device`, such as "ssh://user@host", checks it there. With `data`, a folder of photos, it also compares the
     device's labels with this machine's or, without a device, the fast kernels with plain arithmetic.
     """
-    opened = open_bundle(bundle)
+    opened = open_bundle(bundle, allow_stand_in=device is not None)  # for the answers to compare the device's with
     if device is None:
         return verify_bundle(opened, data)
     photos = expand_photos([data]) if data is not None else []
-    with reach(device, [opened.target]) as board:
+    with reach(device, [opened.manifest.target]) as board:
         result = board.verify(opened)
         checks = result.checks + (_there_as_here(board, opened, photos) if photos else [])
     return replace(result, checks=checks, passed=all(check.passed for check in checks))

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import edgekit
-from edgekit.runtime.photos import Preprocessing, prepare
+from edgekit.runtime.inputs.photos import Preprocessing, prepare
 
 HERE = Path(__file__).parent
-SOURCES = Path(edgekit.__file__).parent / "targets/app_sources/android/src/main/kotlin"
+SOURCES = Path(edgekit.__file__).parent / "exporting/apps/android/src/main/kotlin"
 JSON_JAR = Path("/usr/share/java/com.android.json.jar")  # Debian's libandroid-json-java
 
 pytestmark = pytest.mark.skipif(

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 import edgekit
 
 pytestmark = pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
-PACKAGE = Path(edgekit.__file__).parent / "targets/app_sources/web/package.json"
+PACKAGE = Path(edgekit.__file__).parent / "exporting/apps/web/package.json"
 
 
 @pytest.fixture(scope="module")

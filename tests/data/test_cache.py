@@ -12,7 +12,7 @@ def _own_cache(tmp_path, monkeypatch):
 
 
 def entry(key):
-    return cache.cached("x", key, lambda: [("a", bytes(600)), ("a", bytes(400))])
+    return cache.cached("x", key, "", lambda: [lambda: {"a": bytes(600)}, lambda: {"a": bytes(400)}])
 
 
 def test_old_entries_go_beyond_the_cap(monkeypatch):

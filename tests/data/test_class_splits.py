@@ -5,7 +5,7 @@ from scipy.io import savemat
 from edgekit import EdgekitError
 from edgekit.data.class_splits import fixed_splits, training_splits
 from edgekit.data.episodes import Episodes
-from edgekit.runtime.folders import find_splits
+from edgekit.data.readers.layouts import find_splits
 
 
 def touch(root, *paths):

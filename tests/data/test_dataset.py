@@ -8,7 +8,7 @@ from samples import COLOURS, load, write_photos
 from edgekit import EdgekitError
 from edgekit.data import pixels
 from edgekit.data.splits import balanced_order, hold_out, with_rare_repeated
-from edgekit.runtime.photos import Preprocessing, prepare
+from edgekit.runtime.inputs.photos import Preprocessing, prepare
 
 LABELS = st.lists(st.integers(0, 5), min_size=1, max_size=80).map(np.array)
 
@@ -113,7 +113,7 @@ def test_litter_nesting_links_and_a_class_of_one_photo(tmp_path):
 
 
 def test_too_many_classes_are_refused_before_any_photo_is_read(tmp_path, monkeypatch):
-    monkeypatch.setattr("edgekit.runtime.labels.MAX_CLASSES", 2)
+    monkeypatch.setattr("edgekit.runtime.inputs.labels.MAX_CLASSES", 2)
     monkeypatch.setattr(pixels, "prepare_many", None)
     with pytest.raises(EdgekitError, match="3 classes, and the limit is 2"):
         load(write_photos(tmp_path, 1))

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw
 from samples import write_photos
 
 import edgekit
+from edgekit.settings.recipe import load_recipe
 from edgekit.workflows.opening import open_model
 
 # What the last release answered for `discs()`: the label, the confidence, and the margin for `unknown`.
@@ -73,3 +74,9 @@ def test_format_2_keeps_its_report_and_its_few_shot_models(tmp_path):
     labels = [answer.label for answer in edgekit.Predictor(again).predict(discs())]
     assert labels == [label for label, _, _ in ANSWERS["format-2/few-shot-bundle"]]
     assert edgekit.verify(stored / "few-shot-bundle").passed and edgekit.verify(stored / "enrolled").passed
+
+
+@pytest.mark.parametrize("name", [name for name in ANSWERS if name.endswith("run")])
+def test_their_recipes_still_load(name, tmp_path):
+    archive, folder = name.split("/")
+    assert load_recipe(unpacked(archive, tmp_path) / folder / "recipe.yaml").student.size == 32

@@ -7,6 +7,7 @@ import safetensors.torch
 import timm
 import torch
 from pytest import approx
+from samples import loss_of
 from torch import tensor
 
 from edgekit.methods import HEADS, losses
@@ -52,11 +53,16 @@ def test_pam_gates_places_by_their_maxima():
 
 def test_sad_and_its_alternatives():
     student, teacher = tensor([[0.5, 0.5]]).log().requires_grad_(), tensor([[0.8, 0.2]]).log()
-    assert losses.sad(student, teacher, 1, "mean").item() == approx(0.09)
-    assert losses.sad(student, teacher, 1, "sum").item() == approx(0.18)
-    assert losses.sad(student, teacher, 2, "mean").item() == approx((2 / 3 - 1 / 2) ** 2)
-    assert losses.soft_ce(student, teacher, 1).item() == approx(math.log(2))
-    gradients = [torch.autograd.grad(loss(student, teacher, 2), student)[0] for loss in (losses.kd, losses.soft_ce)]
+    assert loss_of(losses.sad, student, teacher, temperature=1, sad_reduction="mean").item() == approx(0.09)
+    assert loss_of(losses.sad, student, teacher, temperature=1, sad_reduction="sum").item() == approx(0.18)
+    assert loss_of(losses.sad, student, teacher, temperature=2, sad_reduction="mean").item() == approx(
+        (2 / 3 - 1 / 2) ** 2
+    )
+    assert loss_of(losses.soft_ce, student, teacher).item() == approx(math.log(2))
+    gradients = [
+        torch.autograd.grad(loss_of(loss, student, teacher, temperature=2), student)[0]
+        for loss in (losses.kd, losses.soft_ce)
+    ]
     assert torch.allclose(*gradients)
 
 

@@ -7,15 +7,15 @@ import pytest
 import torch
 from graphs import PIXELS, graph_of
 
-from edgekit.quantize import finetuning
-from edgekit.quantize.correction import compensated_rounding, corrected
-from edgekit.quantize.equalization import equalized
-from edgekit.quantize.int8 import Int8Model
-from edgekit.quantize.qdq import to_qdq
-from edgekit.quantize.ranges import Grid, estimate_grids
-from edgekit.quantize.sensitivity import measure_sensitivity, spare_sensitive
-from edgekit.quantize.simulation import simulate_all, watch
-from edgekit.runtime.verification import relative_error
+from edgekit.exporting.quantize import finetuning
+from edgekit.exporting.quantize.correction import compensated_rounding, corrected
+from edgekit.exporting.quantize.equalization import equalized
+from edgekit.exporting.quantize.int8 import Int8Model
+from edgekit.exporting.quantize.qdq import to_qdq
+from edgekit.exporting.quantize.ranges import Grid, estimate_grids
+from edgekit.exporting.quantize.sensitivity import measure_sensitivity, spare_sensitive
+from edgekit.exporting.quantize.simulation import simulate_all, watch
+from edgekit.runtime.measure.verification import relative_error
 from edgekit.settings.profile import load_profile
 from edgekit.settings.recipe import AugmentSettings
 
@@ -50,10 +50,12 @@ def test_simulation_and_equalization_keep_the_float_answers(name):
 
 
 # Shallow models only: a deep random one is chaotic, and magnifies any rounding.
-@pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "test_vit", "test_convnext"])
-def test_int8_stays_near_the_float_model(name):
+@pytest.mark.parametrize(
+    ("name", "limit"), [("test_resnet", 0.11), ("test_efficientnet", 0.32), ("test_vit", 0.03), ("test_convnext", 0.04)]
+)
+def test_int8_stays_near_the_float_model(name, limit):
     graph = graph_of(name)
-    assert error_of(corrected(Int8Model.calibrated(graph, load_profile("cpu"), True, PIXELS), PIXELS), graph) < 0.5
+    assert error_of(corrected(Int8Model.calibrated(graph, load_profile("cpu"), True, PIXELS), PIXELS), graph) < limit
 
 
 def test_hard_swish_channels_are_evened_out():

@@ -6,17 +6,22 @@ import numpy as np
 import pytest
 
 import edgekit
-from edgekit.quantize import finetuning, verdict
-from edgekit.quantize.evidence import Comparison, Evidence
-from edgekit.runtime import runners
-from edgekit.runtime.support import Scorer, Support
+from edgekit.exporting import precision
+from edgekit.exporting.quantize import finetuning
+from edgekit.runtime import engines
+from edgekit.runtime.arrays import Outputs
+from edgekit.runtime.scoring.decision import TOP_CLASS
+from edgekit.runtime.scoring.support import Scorer, Support, SupportSettings
+from edgekit.tasks.evidence import Comparison, Evidence
+from edgekit.tasks.fewshot.evidence import EpisodeEvidence
 
 
-def compare(reference, changed, label=0):
-    """100 photos of one class, whose first `changed` answers are flipped."""
-    evidence = Evidence(np.empty(0), np.arange(100), np.full(100, label), 100)
-    expected = np.tile(reference, (100, 1))
-    return evidence.compare(np.concatenate([expected[:changed, ::-1], expected[changed:]]), expected)
+def compare(reference, changed, photos=100):
+    """Photos of one class, whose first `changed` answers are flipped."""
+    evidence = Evidence(None, np.arange(photos), np.zeros(photos, int), photos, None, TOP_CLASS, None)
+    expected = np.tile(reference, (photos, 1))
+    actual = np.concatenate([expected[:changed, ::-1], expected[changed:]])
+    return evidence.compare(Outputs(actual, None), Outputs(expected, None))
 
 
 def test_a_flip_costs_the_gap_in_probability():
@@ -36,17 +41,17 @@ def test_labels_overrule_a_kind_estimate():
 
 def test_a_few_shot_model_is_also_judged_with_prototypes_of_one_photo():
     labels, random = np.arange(60) % 3, np.random.default_rng(0)
-    scorer = Scorer(Support("cosine", 10, 0, 0, np.eye(3), np.full(3, 5)))
-    evidence, exact = Evidence(np.empty(0), np.arange(60), labels, 60, scorer), np.eye(3)[labels]
-    noisy = evidence.one_shot_top1(exact + random.normal(0, 0.3, exact.shape))
-    assert evidence.one_shot_top1(exact) == 100 and 70 < noisy < 99
-    assert evidence.compare(exact, exact, 100 - noisy).drop == pytest.approx(100 - noisy)
+    scorer = Scorer(Support(SupportSettings("cosine", 10, 0, 0), np.eye(3), np.full(3, 5)))
+    evidence, exact = EpisodeEvidence(None, np.arange(60), labels, 60, scorer, TOP_CLASS, None), np.eye(3)[labels]
+    same, noisy = Outputs(exact, exact), Outputs(exact, exact + random.normal(0, 0.3, exact.shape))
+    assert evidence.compare(same, same).drop == 0
+    assert evidence.compare(noisy, same).changed_photos == 0 and 1 < evidence.compare(noisy, same).drop < 30
 
 
 @pytest.fixture
 def int8_takes(monkeypatch):
     """Replaces the clock: the float model takes 1 ms."""
-    return lambda ms: monkeypatch.setattr(verdict, "race", lambda runners, *_: [1.0, ms][: len(runners)])
+    return lambda ms: monkeypatch.setattr(precision, "race", lambda runners, *_: [1.0, ms][: len(runners)])
 
 
 @pytest.fixture
@@ -70,7 +75,7 @@ def test_timing_decides_only_on_the_profiles_own_hardware(run, tmp_path, int8_ta
     result = edgekit.export(run, target="onnx", profile=profile, out=tmp_path)
     assert result.precision == shipped
     kept = json.loads((tmp_path / "manifest.json").read_text())["candidates"]
-    assert [entry["precision"] for entry in kept if entry["verdict"].startswith("chosen")] == [shipped]
+    assert [entry["precision"] for entry in kept if entry["outcome"] == "chosen"] == [shipped]
 
 
 def test_the_ladder_stops_at_the_first_rung_within_the_limit(run, tmp_path, drops):
@@ -98,7 +103,7 @@ def test_a_forced_precision_that_misses_names_a_limit_that_works(run, tmp_path, 
 
 
 def test_fp16_is_refused_where_values_would_overflow(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(verdict, "SAFE_PEAK", 100)  # the pixels themselves reach further
+    monkeypatch.setattr(precision, "SAFE_PEAK", 100)  # the pixels themselves reach further
     assert edgekit.export(run, target="trt", out=tmp_path / "auto").precision == "fp32"
     with pytest.raises(edgekit.EdgekitError, match="FP16's limit"):
         edgekit.export(run, target="trt", precision="fp16", out=tmp_path / "forced")
@@ -107,7 +112,7 @@ def test_fp16_is_refused_where_values_would_overflow(run, tmp_path, monkeypatch)
 @pytest.mark.parametrize("target", ["onnx", "openvino"])
 def test_eight_bit_weights_stay_right_on_x86_without_vnni(run, photos, tmp_path, monkeypatch, target):
     (tmp_path / "mine.yaml").write_text("weight_bits: 8\nrange_estimator: minmax\nsamples: 20\n")
-    monkeypatch.setattr(runners, "hardware_kind", lambda: "x86")
+    monkeypatch.setattr(engines, "hardware_kind", lambda: "x86")
     result = edgekit.export(run, target=target, precision="int8", profile=tmp_path / "mine.yaml", out=tmp_path / "b")
     measured = edgekit.eval(result.bundle, photos)
     assert (result.profile, measured.top1) == ("mine", 100)

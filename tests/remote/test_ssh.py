@@ -18,7 +18,7 @@ from samples import command
 import edgekit
 from edgekit.remote import device
 from edgekit.remote.connection import Address
-from edgekit.runtime.documents import sha256
+from edgekit.runtime.storage.documents import sha256
 
 SSHD = shutil.which("sshd", path="/usr/sbin:/usr/local/sbin")
 PYTHON38 = Path(__file__).parents[2] / ".venv/py38/bin/python"

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import edgekit
-from edgekit.runtime.documents import sha256
-from edgekit.runtime.photos import prepare
+from edgekit.runtime.inputs.photos import prepare
+from edgekit.runtime.storage.documents import sha256
 
 
 def edit_manifest(folder, **changes):

@@ -8,7 +8,7 @@ from samples import write_photos
 
 import edgekit
 from edgekit.runtime.arrays import Outputs
-from edgekit.runtime.support import Scorer, Support
+from edgekit.runtime.scoring.support import Scorer, Support, SupportSettings
 
 NEW = {"white": (250, 250, 250), "yellow": (240, 230, 30)}
 
@@ -72,7 +72,11 @@ def test_replace_refuses_to_leave_one_class(bundle, new, tmp_path):
 
 def test_the_documented_formula():
     prototypes = np.array([[1, 0], [0, 1], [0.6, 0.8]], np.float32)
-    scorer = Scorer(Support("cosine", 10, 0.8, 2, prototypes, np.array([9, 9, 2])))
+    scorer = Scorer(
+        Support(
+            SupportSettings("cosine", 10, 0.8, 2, pull=7.5, likeness=3.6, handicap=1.2), prototypes, np.array([9, 9, 2])
+        )
+    )
     probabilities = scorer.probabilities(Outputs(np.array([[0.75, 0.25]]), np.array([[4.0, 3.0]])))[0]
     logit = 10 * 0.96 + 0.8 / 2 - (10 - 7.5) * 0.8 - 3.6 * 0.8 - 1.2
     assert probabilities == pytest.approx(np.array([0.75, 0.25, np.exp(logit)]) / (1 + np.exp(logit)), abs=1e-5)

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from edgekit.runtime import photos
 from edgekit.runtime.errors import PhotoError
-from edgekit.runtime.files import expand_photos
-from edgekit.runtime.photos import Preprocessing, prepare, prepare_many
+from edgekit.runtime.inputs import photos
+from edgekit.runtime.inputs.files import expand_photos
+from edgekit.runtime.inputs.photos import Preprocessing, prepare, prepare_many
 
 SMALL = Preprocessing(8)
 

@@ -3,8 +3,9 @@ from functools import partial
 import pytest
 
 import edgekit
-from edgekit.runtime import benching, text, timing
-from edgekit.runtime.sensors import Board
+from edgekit.runtime.cli import text
+from edgekit.runtime.measure import benchmark, timing
+from edgekit.runtime.measure.sensors import Board
 
 SHUNTS = {7: ("sum of shunt voltages", 4000, None)}
 # Each monitor's channels: label, millivolts, milliamps.
@@ -77,8 +78,8 @@ def test_a_machine_without_sensors(tmp_path):
 
 
 def test_bench_records_the_board_and_shows_throttling(bundle, tmp_path, monkeypatch):
-    monkeypatch.setattr(benching, "Board", partial(Board, jetson(tmp_path, "Orin Nano")))
-    monkeypatch.setattr(benching, "take_turns", lambda *_: ((0, [ms]) for ms in (2, 2, 3, 4, 4)))
+    monkeypatch.setattr(benchmark, "Board", partial(Board, jetson(tmp_path, "Orin Nano")))
+    monkeypatch.setattr(benchmark, "take_turns", lambda *_: ((0, [ms]) for ms in (2, 2, 3, 4, 4)))
     (result,) = edgekit.bench(bundle, batch=2, seconds=0.05)
     assert (result.watts, result.millijoules_per_photo, result.slowdown) == (7, 7 * 3 / 2, 2)
     assert "Orin Nano, JetPack 6.2, Jetson Linux 36.4.3, power mode MODE_15W" in text.bench([result])

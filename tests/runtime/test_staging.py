@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from edgekit import EdgekitError
-from edgekit.runtime.staging import claimed, staged
+from edgekit.runtime.storage.staging import claimed, staged
 
 
 def publish(out, name):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from samples import TINY
 
 import edgekit
-from edgekit.runtime.folders import find_splits
+from edgekit.data.readers.layouts import find_splits
 
 FILES = ["images/1.jpg", "images/2.JPG", unicodedata.normalize("NFD", "images/deep/é 3.png")]
 

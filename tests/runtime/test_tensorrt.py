@@ -3,16 +3,19 @@
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from simulated_gpu import SimulatedDriver, simulated_tensorrt
 
 import edgekit
-from edgekit.runtime.bundle import Bundle
-from edgekit.runtime.runners import cuda, engine_building
-from edgekit.runtime.runners.engine_cache import CacheEntry
-from edgekit.runtime.runners.tensor_rt import NoTensorRT, find_tensorrt
+from edgekit.exporting.targets.trt import stand_in
+from edgekit.runtime.bundle.reading import Bundle
+from edgekit.runtime.engines.base import EngineOptions, EngineUnavailable
+from edgekit.runtime.engines.trt import building, cuda
+from edgekit.runtime.engines.trt.cache import CacheEntry
+from edgekit.runtime.engines.trt.session import find_tensorrt
 
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 32, 32, 3), dtype=np.uint8)
 
@@ -43,16 +46,16 @@ def builds(request, simulate, monkeypatch):
         simulate(request.param)
     try:
         find_tensorrt()
-    except NoTensorRT:
+    except EngineUnavailable:
         pytest.skip("needs a GPU with TensorRT")
-    built, build = [], engine_building.build_engine
-    monkeypatch.setattr(engine_building, "build_engine", lambda *a: built.append(a[2]["pixels"]) or build(*a))
+    built, build = [], building.build_engine
+    monkeypatch.setattr(building, "build_engine", lambda *a: built.append(a[2]["pixels"]) or build(*a))
     return built
 
 
 def test_every_batch_size_gets_its_own_answers(trt_bundle, builds):
     bundle = Bundle(trt_bundle)
-    runner, expected = bundle.open_runner(), bundle.open_runner(plain=True).run(PIXELS).probabilities
+    runner, expected = bundle.open_runner(), bundle.open_runner(EngineOptions(exact=True)).run(PIXELS).probabilities
     assert runner.engine.startswith("TensorRT") and runner.stands_in_for is None
     spans = [(0, 1), (1, 2), (2, 3), (0, 16), (16, 32), (20, 36), (3, 4), (0, 40), (5, 6), (6, 7)]
     answers = [runner.run(PIXELS[start:end]).probabilities for start, end in spans]
@@ -110,7 +113,26 @@ def test_a_cache_that_cannot_be_written_costs_only_time(trt_bundle, simulate, tm
     assert edgekit.verify(trt_bundle).engine.startswith("TensorRT")
 
 
-def test_too_old_a_tensorrt_is_never_named_as_the_engine(trt_bundle, simulate):
+@pytest.mark.parametrize("cause", ["8.2.1 is too old", "libnvdla_compiler.so: cannot open"])
+def test_a_stand_in_never_passes_for_tensorrt(trt_bundle, photos, simulate, monkeypatch, tmp_path, capsys, cause):
     simulate("8.2.1")
-    result = edgekit.verify(trt_bundle)
+    if "old" not in cause:
+        (tmp_path / "tensorrt.py").write_text(f"raise ImportError({cause!r})")
+        monkeypatch.delitem(sys.modules, "tensorrt")
+        monkeypatch.syspath_prepend(tmp_path)
+    for use in (edgekit.Predictor, edgekit.verify, edgekit.bench):
+        with pytest.raises(edgekit.EdgekitError, match=cause):
+            use(trt_bundle)
+    result = edgekit.eval(trt_bundle, photos)
     assert result.engine.startswith("ONNX Runtime") and result.stands_in_for == "TensorRT"
+    assert cause in capsys.readouterr().err
+    monkeypatch.setattr(stand_in, "Board", lambda: SimpleNamespace(jetson_linux="36.4.3"))
+    with pytest.raises(edgekit.EdgekitError, match=cause):
+        edgekit.predict(trt_bundle, photos)
+
+
+def test_the_simulated_driver_knows_only_real_calls():
+    with pytest.raises(AttributeError):
+        SimulatedDriver().cuStreamSyncronize(0)
+    with pytest.raises(AssertionError):
+        SimulatedDriver().cuInit()

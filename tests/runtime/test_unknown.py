@@ -3,11 +3,11 @@ import pytest
 from samples import write_photos
 
 import edgekit
+from edgekit.evaluation.open_set import threshold_for
+from edgekit.evaluation.statistics import calibration_error
 from edgekit.runtime.arrays import Outputs
-from edgekit.runtime.statistics import calibration_error
-from edgekit.runtime.support import Scorer, Support
-from edgekit.runtime.unknown import Familiarity, UnknownRule
-from edgekit.training.open_set import threshold_for
+from edgekit.runtime.scoring.support import Scorer, Support, SupportSettings
+from edgekit.runtime.scoring.unknown import Familiarity, UnknownRule
 
 FOREIGN = {"white": (250, 250, 250), "black": (5, 5, 5)}
 
@@ -18,12 +18,14 @@ def flagged(model, folder):
 
 def test_the_documented_formula():
     prototypes, centre = np.array([[1, 0], [0, 1.0]]), np.array([0, 0.2])
-    scorer = Scorer(Support("cosine", 10, 0.8, 1, prototypes, np.array([9, 2]), centre, np.zeros((1, 2))))
+    scorer = Scorer(
+        Support(SupportSettings("cosine", 10, 0.8, 1), prototypes, np.array([9, 2]), centre, np.zeros((1, 2)))
+    )
     rule = UnknownRule(0.5, Familiarity([2, 5, -3], threshold=4, enrolled_threshold=0.3, allowance=0.1))
     outputs = Outputs(np.array([[0.9, 0.1], [0.4, 0.6]]), np.array([[4.0, 3.0]] * 2))
     z = np.array([0.8, 0.4]) / np.hypot(0.8, 0.4)
     assert rule.margins(outputs, scorer) == pytest.approx([2 * 0.9 + 5 * z[0] - 3 * 0.6 - 4, z[1] - (0.3 - 0.1 / 2)])
-    assert UnknownRule.read({"threshold": 0.7}).margins(outputs, None) == pytest.approx([0.2, -0.1])
+    assert UnknownRule(0.7).margins(outputs, None) == pytest.approx([0.2, -0.1])
 
 
 def test_thresholds_and_calibration_error():

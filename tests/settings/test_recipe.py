@@ -56,3 +56,17 @@ def test_all_that_ships_loads_and_a_mistyped_name_gets_a_suggestion():
     assert {"default", "demo", "cpu", "jetson"} <= {listing.name for listing in edgekit.recipes()}
     with pytest.raises(edgekit.EdgekitError, match="Did you mean 'default'"):
         load_recipe("defualt")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "key"), [("default", "rsad.alpha"), ("protonet", "losses.kd"), ("ffsnet", "teacher.tune_epochs")]
+)
+def test_a_recipe_offers_only_its_own_methods_keys(recipe, key):
+    assert key not in load_recipe(recipe).own_keys()
+    with pytest.raises(edgekit.EdgekitError, match=f"'{key}' has no effect"):
+        load_recipe(recipe, {key: 1})
+
+
+def test_the_labels_take_over_from_a_teacher_that_is_gone():
+    losses = load_recipe(overrides={"losses": {"ce": 0, "kd": 0, "soft_ce": 1, "sad": 2, "local": 0.5}}).losses
+    assert losses.weights_without_teacher() == {"ce": 3, "local": 0.5}

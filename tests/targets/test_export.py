@@ -12,8 +12,8 @@ import pytest
 from onnx.numpy_helper import to_array
 
 import edgekit
-from edgekit.runtime.runners.tensor_rt import find_tensorrt
-from edgekit.targets import TARGETS
+from edgekit.exporting.targets import TARGETS
+from edgekit.runtime.engines.trt.session import find_tensorrt
 
 
 @pytest.fixture(scope="module", params=list(product(TARGETS, ("fp32", "fp16", "int8"))), ids="-".join)
@@ -27,7 +27,11 @@ def test_the_bundle_answers_as_the_run_does(exported, run, photos):
     assert [answer.label for answer in ours] == [answer.label for answer in theirs]
     tolerance = {"fp32": 1e-4, "fp16": 1e-2, "int8": 0.1}[exported.precision]
     assert np.allclose([a.probabilities for a in ours], [a.probabilities for a in theirs], atol=tolerance)
-    assert edgekit.verify(exported.bundle, data=photos / "test").passed
+    if exported.verified_with:
+        assert edgekit.verify(exported.bundle, data=photos / "test").passed
+    else:  # a stand-in could only be compared with itself
+        with pytest.raises(edgekit.EdgekitError, match=r"TensorRT|macOS"):
+            edgekit.verify(exported.bundle)
 
 
 def test_the_file_really_has_its_precision(exported):
@@ -45,7 +49,11 @@ def test_the_readme_code_gives_what_predict_gives(exported, photos, tmp_path):
     code = re.search(r"```python\n(.*?)```", (folder / "README.md").read_text("utf-8"), re.S).group(1)
     assert len([line for line in code.splitlines() if line]) <= 10
     shutil.copy(photos / "test/green/0.jpg", folder / "photo.jpg")
-    label, confidence = subprocess.check_output([sys.executable, "-c", code], cwd=folder, text=True).split()
+    result = subprocess.run([sys.executable, "-c", code], cwd=folder, text=True, capture_output=True, check=False)
+    if not exported.verified_with:  # runtime.pyz has no stand-ins
+        assert "EngineUnavailable" in result.stderr
+        return
+    label, confidence = result.stdout.split()
     (expected,) = edgekit.predict(folder, folder / "photo.jpg")
     assert (label, float(confidence)) == (expected.label, pytest.approx(expected.confidence, abs=0.02))
 

@@ -7,16 +7,16 @@ from graphs import PIXELS, graph_of
 from onnx import helper, numpy_helper
 
 from edgekit import EdgekitError
-from edgekit.quantize.int8 import Int8Model
-from edgekit.quantize.qdq import to_qdq
-from edgekit.runtime.runners.base import ModelFile
-from edgekit.runtime.runners.engine_building import build_engine
-from edgekit.runtime.runners.engine_cache import CacheEntry
+from edgekit.exporting.quantize.int8 import Int8Model
+from edgekit.exporting.quantize.qdq import to_qdq
+from edgekit.exporting.targets import TARGETS
+from edgekit.exporting.targets.trt.lint import lint
+from edgekit.runtime.engines.base import ModelFile
+from edgekit.runtime.engines.trt.building import build_engine
+from edgekit.runtime.engines.trt.cache import CacheEntry
 from edgekit.settings.profile import load_profile
-from edgekit.targets import TARGETS
-from edgekit.targets.tensorrt_lint import lint
 
-TRT = TARGETS["trt"]
+TRT = TARGETS["trt"].converter
 STUDENTS = ["mobilenetv4_conv_small", "mobilenetv3_small_100", "mobilenetv3_large_100", "resnet18", "test_vit"]
 
 

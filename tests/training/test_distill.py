@@ -7,12 +7,12 @@ import torch
 from samples import COLOURS, TINY, write_photos
 
 import edgekit
+from edgekit.evaluation.calibration import fit_temperature
 from edgekit.models.norms import recentre
-from edgekit.training import teaching
+from edgekit.runs.reading import Run
 from edgekit.training.checkpoints import Checkpoint
-from edgekit.training.metrics import fit_temperature
-from edgekit.training.runs import Run
 from edgekit.training.student import view_size
+from edgekit.training.teacher import fitting
 
 
 def distill(photos, out, changes=None, **options):
@@ -22,9 +22,9 @@ def distill(photos, out, changes=None, **options):
 def interrupt_after_second_epoch(monkeypatch):
     save = Checkpoint.save
 
-    def save_then_stop(self, model, optimizer, notes):
-        save(self, model, optimizer, notes)
-        if len(notes.get("epochs", ())) == 2:
+    def save_then_stop(self, model, optimizer, history):
+        save(self, model, optimizer, history)
+        if self.job and len(history.epochs) == 2:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Checkpoint, "save", save_then_stop)
@@ -33,7 +33,7 @@ def interrupt_after_second_epoch(monkeypatch):
 def test_a_run_learns_and_works_when_moved(run, photos, tmp_path):
     result = edgekit.eval(shutil.copytree(run, tmp_path / "moved"), photos)
     assert (result.top1, result.count, result.held_out) == (100, 21, True)
-    assert Run(run).metrics["epochs"][0]["losses"].keys() == {"ce", "local", "kd", "feature", "patch"}
+    assert Run(run).document.metrics.epochs[0].losses.keys() == {"ce", "local", "kd", "feature", "patch"}
 
 
 @pytest.mark.parametrize(
@@ -49,13 +49,13 @@ def test_a_run_learns_and_works_when_moved(run, photos, tmp_path):
             {"teacher.model": "test_efficientnet", "student.model": "test_vit", "student.freeze": True},
             {"ce", "local", "kd", "feature", "patch"},
         ),
-        ({"train.precision": "bf16"}, {"ce", "local", "kd", "feature", "patch"}),
+        ({"train.precision": "bf16", "augment.cutmix": 0.3}, {"ce", "local", "kd", "feature", "patch"}),
     ],
 )
 def test_other_settings_train(photos, tmp_path, changes, losses):
     result = distill(photos, tmp_path, changes)
     assert result.val_top1 > 85
-    assert Run(tmp_path).metrics["epochs"][0]["losses"].keys() == losses
+    assert Run(tmp_path).document.metrics.epochs[0].losses.keys() == losses
 
 
 def test_an_earlier_run_teaches_with_its_classes_matched_by_name(run, tmp_path):
@@ -74,9 +74,9 @@ def test_a_weak_teacher_is_dismissed(photos, tmp_path):
 
 
 def test_teacher_outputs_are_reused_by_another_student(run, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(teaching.Classroom, "_fit", None)
+    monkeypatch.setattr(fitting.TeacherFitting, "_output_jobs", None)
     result = distill(photos, tmp_path, student="test_efficientnet", epochs=1)
-    assert result.teacher_val_top1 == Run(run).metrics["teacher"]["val_top1"]
+    assert result.teacher_val_top1 == Run(run).document.metrics.teacher.val_top1
 
 
 def test_only_a_pretrained_student_is_recentred(photos, tmp_path, monkeypatch):
@@ -98,7 +98,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(run, photos, tmp_path, m
     interrupt_after_second_epoch(monkeypatch)
     with pytest.raises(KeyboardInterrupt):
         distill(photos, tmp_path)
-    with pytest.raises(edgekit.EdgekitError, match="unfinished run with other"):
+    with pytest.raises(edgekit.EdgekitError, match=r"unfinished run that differs in train.epochs"):
         distill(photos, tmp_path, epochs=3)
     distill(photos, tmp_path)  # would be interrupted again, had it started anew
     assert Run(tmp_path).id == Run(run).id
@@ -120,7 +120,7 @@ def test_a_finished_run_is_replaced_only_with_force_and_only_by_a_finished_one(r
     interrupt_after_second_epoch(monkeypatch)
     with pytest.raises(KeyboardInterrupt):
         distill(photos, copy, seed=1, force=True)
-    assert Run(copy).classifier() and Run(copy).id == Run(run).id
+    assert Run(copy).task().classifier and Run(copy).id == Run(run).id
     distill(photos, copy, seed=1, force=True)
     assert Run(copy).id != Run(run).id
 
@@ -128,7 +128,13 @@ def test_a_finished_run_is_replaced_only_with_force_and_only_by_a_finished_one(r
 def test_a_time_budget_replaces_the_epoch_count(photos, tmp_path, monkeypatch):
     ticks = iter(range(10**6))
     start = monotonic()
-    for module in ("workflows.distill", "training.loop", "training.student", "training.teacher_plans"):
+    for module in (
+        "workflows.distill",
+        "workflows.trainers",
+        "training.loop",
+        "training.student",
+        "training.teacher.plans",
+    ):
         monkeypatch.setattr(f"edgekit.{module}.monotonic", lambda: start + next(ticks))
     result = distill(photos, tmp_path, {"train.epochs": 1}, minutes=5)
     assert result.epochs > 4
@@ -161,3 +167,20 @@ def test_a_class_a_hundred_times_rarer_is_learnt(photos, tmp_path):
     write_photos(tmp_path / "data", 2, seed=4, colours={name: COLOURS[name] for name in ("green", "red")})
     run = distill(tmp_path / "data", tmp_path / "run", teacher="none", epochs=4).run
     assert min(edgekit.eval(run, photos).per_class.values()) > 80
+
+
+@pytest.mark.parametrize("loss", ["kd", "soft_ce"])
+def test_what_only_the_teacher_knows_reaches_the_student(tmp_path, loss):
+    """The labelled photos suggest that orange is red and azure is blue. Only the teacher knows the reverse."""
+    known, tricky = {"a": (220, 40, 40), "b": (40, 60, 220)}, {"a": (40, 130, 220), "b": (220, 110, 40)}
+    for seed, colours in enumerate((known, tricky)):
+        write_photos(tmp_path / "all", 30, seed, {f"{name}/{name}{seed}": colour for name, colour in colours.items()})
+    teacher = distill(tmp_path / "all", tmp_path / "teacher", teacher="none").run
+    labelled, test = write_photos(tmp_path / "few", 30, 2, known), write_photos(tmp_path / "new", 10, 3, tricky)
+    only_that_loss = {f"losses.{name}": 0 for name in ("ce", "local", "kd", "feature", "patch")} | {f"losses.{loss}": 1}
+    more = write_photos(tmp_path / "more", 30, 4, tricky)
+    settings = only_that_loss | {"data.find_copies": False}
+    taught = distill(labelled, tmp_path / "taught", settings, teacher=teacher, unlabeled=more).run
+    alone = distill(labelled, tmp_path / "alone", teacher="none").run
+    assert edgekit.eval(taught, test).top1 == 100
+    assert edgekit.eval(alone, test).top1 < 30

@@ -6,28 +6,32 @@ import onnx
 import pytest
 import torch
 from PIL import Image
-from samples import TINY, TINY_EPISODES, command
+from samples import QUICK, TINY, TINY_EPISODES, TINY_TEACHER, command
 
 import edgekit
 from edgekit.data.dataset import load_few_shot_data
-from edgekit.quantize import finetuning
-from edgekit.quantize.evidence import Comparison
-from edgekit.runtime.bundle import Bundle
-from edgekit.runtime.runners.base import ModelFile
-from edgekit.runtime.runners.engine_building import build_engine
-from edgekit.runtime.runners.engine_cache import CacheEntry
+from edgekit.exporting.quantize import finetuning
+from edgekit.runs.reading import Run
+from edgekit.runtime.engines.base import ModelFile
+from edgekit.runtime.engines.trt.building import build_engine
+from edgekit.runtime.engines.trt.cache import CacheEntry
+from edgekit.runtime.measure.verification import verify_bundle
 from edgekit.settings.recipe import load_recipe
+from edgekit.tasks.evidence import Comparison
 from edgekit.training import episodic, saliency
 from edgekit.training.checkpoints import Checkpoint
-from edgekit.training.runs import Run
+from edgekit.workflows.opening import open_model
 
-CHANGES = {"fewshot": {"student.model": "test_resnet", "student.weights": "random", "train.epochs": 6}}
+CHANGES = {
+    "fewshot": QUICK
+    | {"student.size": 48, "train.epochs": 6, "train.lr": 2.5e-4, "episodes.shot": 2, "episodes.val_count": 5},
+    "rsad": TINY_EPISODES | TINY_TEACHER,
+    "rsad-conv4": TINY_EPISODES | TINY_TEACHER,
+}
 
 
 def distill(data, out, recipe, changes=None):
-    return edgekit.distill(
-        data, out=out, recipe=recipe, overrides=TINY_EPISODES | CHANGES.get(recipe, {}) | (changes or {})
-    )
+    return edgekit.distill(data, out=out, recipe=recipe, overrides=CHANGES.get(recipe, TINY_EPISODES) | (changes or {}))
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +62,9 @@ def runs(class_splits, tmp_path_factory):
 def test_each_recipe_learns_exports_and_enrols(runs, class_splits, tmp_path, recipe, target, precision):
     run = Run(runs(recipe))
     assert not any(path.startswith("novel") for paths in run.split().values() for path in paths)
-    bundle = Bundle(edgekit.export(run.path, target=target, precision=precision, max_drop=5, out=tmp_path / "b").bundle)
+    bundle = open_model(
+        edgekit.export(run.path, target=target, precision=precision, max_drop=5, out=tmp_path / "b").bundle
+    )
     on_run, on_bundle = (edgekit.eval(m.path, class_splits, way=3, shot=2, episodes=10) for m in (run, bundle))
     assert on_run.held_out and on_run.top1 > 70 and on_bundle.top1 == pytest.approx(on_run.top1, abs=8)
     assert "InferenceSession" not in (bundle.path / "README.md").read_text("utf-8")
@@ -71,7 +77,7 @@ def test_each_recipe_learns_exports_and_enrols(runs, class_splits, tmp_path, rec
         )
 
     new = edgekit.enroll(bundle.path, class_splits / "novel", out=tmp_path / "new", replace=True).bundle
-    assert edgekit.eval(new, class_splits / "novel").top1 > 70 and edgekit.verify(new).passed
+    assert edgekit.eval(new, class_splits / "novel").top1 > 70 and verify_bundle(open_model(new)).passed
     if target == "trt":
         trt, head = pytest.importorskip("tensorrt_rtx_bindings"), ModelFile("trt", bundle.file("head.onnx"))
         assert build_engine(trt, head, {"queries": 16, "prototypes": 16}, CacheEntry("timings"))
@@ -97,8 +103,8 @@ def test_the_command_line(runs, class_splits):
     ],
 )
 def test_ablations(class_splits, tmp_path, recipe, changes, phases, losses):
-    epochs = Run(distill(class_splits, tmp_path, recipe, changes).run).metrics["epochs"]
-    assert (len({epoch["phase"] for epoch in epochs}), epochs[-1]["losses"].keys()) == (phases, losses)
+    epochs = Run(distill(class_splits, tmp_path, recipe, changes).run).document.metrics.epochs
+    assert (len({epoch.phase for epoch in epochs}), epochs[-1].losses.keys()) == (phases, losses)
     assert edgekit.predict(tmp_path, class_splits / "base/hue000/0.jpg")[0].label
 
 
@@ -106,9 +112,9 @@ def test_ablations(class_splits, tmp_path, recipe, changes, phases, losses):
 def test_an_interruption_in_either_phase_resumes_to_the_same_weights(runs, class_splits, tmp_path, monkeypatch, saves):
     expected, save = Run(runs("rsad-conv4")).id, Checkpoint.save
 
-    def save_then_stop(self, model, optimizer, notes):
-        save(self, model, optimizer, notes)
-        if len(notes["epochs"]) == saves:
+    def save_then_stop(self, model, optimizer, history):
+        save(self, model, optimizer, history)
+        if len(history.epochs) == saves:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Checkpoint, "save", save_then_stop)
@@ -135,7 +141,7 @@ def test_both_branches_get_the_same_views(class_splits, tmp_path, monkeypatch):
 )
 def test_epanet_trains_and_exports(photos, tmp_path, recipe, changes):
     run = edgekit.distill(photos, out=tmp_path / "run", recipe=recipe, overrides=TINY | changes).run
-    assert Run(run).metrics["epochs"][0]["losses"].keys() == {"ce", "sad"}
+    assert Run(run).document.metrics.epochs[0].losses.keys() == {"ce", "sad"}
     bundle = edgekit.export(run, target="trt", precision="int8", max_drop=100, out=tmp_path / "bundle").bundle
     assert edgekit.eval(bundle, photos).top1 > 85
 
@@ -143,7 +149,7 @@ def test_epanet_trains_and_exports(photos, tmp_path, recipe, changes):
 def masks_of(root, **settings):
     recipe = load_recipe("rsad-conv4", {f"masks.{key}": value for key, value in settings.items()})
     data = load_few_shot_data(root, recipe.preprocessing, 40, recipe.data, 0)
-    return saliency.foreground_masks(data, recipe, None, torch.device("cpu"))[0][..., 0]
+    return saliency.foreground_masks(data, recipe, None, torch.device("cpu"))[..., 0]
 
 
 @pytest.mark.parametrize("mode", ["L", "ones", "RGBA"])

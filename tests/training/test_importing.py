@@ -6,12 +6,12 @@ import torch
 from samples import COLOURS, write_photos
 
 import edgekit
-from edgekit.training.runs import Run
+from edgekit.runs.reading import Run
 
 
 def save_checkpoint(run, path, rows):
     """The run's student as timm would have saved it, with its outputs in the order of `rows`."""
-    student = Run(run).classifier()
+    student = Run(run).task().classifier
     head = {f"fc.{name}": value[rows] for name, value in student.head.state_dict().items()}
     model = timm.create_model("test_resnet", num_classes=3)
     model.load_state_dict(student.backbone.state_dict() | head)

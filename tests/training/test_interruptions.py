@@ -11,8 +11,8 @@ import pytest
 from samples import QUICK, distill_with_cache, write_photos
 
 import edgekit
-from edgekit.runtime.staging import is_vacant
-from edgekit.training.runs import Run
+from edgekit.runs.reading import Run
+from edgekit.runtime.storage.staging import is_vacant
 
 # Each process is forked from one that has done the slow imports.
 processes = multiprocessing.get_context("forkserver")
@@ -62,8 +62,9 @@ def test_a_full_disk_at_any_write_loses_nothing(few_photos, tmp_path, monkeypatc
 
     def filling_open(path, mode="r", *arguments, **options):
         file = real_open(path, mode, *arguments, **options)
-        if "w" in mode and path not in failed and not path.name.endswith((".json", ".txt", ".yaml")):
-            failed.add(path)
+        place = path.parent if path.suffix == ".partial" else path  # those get a new name each time
+        if "w" in mode and place not in failed and not path.name.endswith((".json", ".txt", ".yaml")):
+            failed.add(place)
             file.close()
             raise OSError(errno.ENOSPC, "No space left on device")
         return file

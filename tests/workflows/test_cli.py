@@ -25,7 +25,7 @@ def test_help_imports_nothing_heavy():
 
 def test_predict_on_a_bundle_never_imports_torch(bundle, photos):
     modules = imported_by("predict", bundle, photos / "test")
-    assert "onnxruntime" in modules
+    assert "onnxruntime.capi" in modules
     assert "torch" not in modules
 
 

@@ -1,0 +1,1 @@
+"""Finding the labelled photos of a data set, in whichever layout it has."""

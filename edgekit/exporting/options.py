@@ -1,0 +1,59 @@
+"""What the user asked a bundle to be."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgekit.exporting.apps import APPS, App
+from edgekit.exporting.targets import TARGETS, Target
+from edgekit.runtime.errors import EdgekitError, look_up
+from edgekit.settings.profile import Precision, Profile, load_profile
+
+_PRECISIONS: dict[str, Precision | None] = {"auto": None, "fp32": "fp32", "fp16": "fp16", "int8": "int8"}
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    target: Target
+    app: App | None
+    profile: Profile
+    precision: Precision | None  # None lets measurements choose
+    max_drop: float  # points
+    unknown_rate: float  # percent
+    calibration: Path | None  # a folder of photos from the field
+
+    @classmethod
+    def checked(
+        cls,
+        *,
+        target: str | None,
+        app: str | None,
+        profile: str | Path | None,
+        precision: str,
+        max_drop: float,
+        unknown_rate: float,
+        calibration: str | Path | None,
+    ) -> "ExportOptions":
+        chosen_app = None if app is None else look_up("app", app, APPS)
+        if (target := target or (chosen_app.target if chosen_app else None)) is None:
+            raise EdgekitError(f"Say what will run the model: --target {'|'.join(TARGETS)}, or --app {'|'.join(APPS)}.")
+        chosen_target = look_up("target", target, TARGETS)
+        if chosen_app and chosen_app.target != chosen_target.name:
+            raise EdgekitError(f"--app {chosen_app.name} goes with --target {chosen_app.target}. Leave --target out.")
+        if not 0 <= unknown_rate <= 50:
+            raise EdgekitError(f"--unknown-rate is in percent of genuine photos, from 0 to 50, not {unknown_rate}.")
+        if not 0 <= max_drop <= 100:
+            raise EdgekitError(f"--max-drop is in points of accuracy, from 0 to 100, and cannot be {max_drop}.")
+        if calibration is not None and not Path(calibration).is_dir():
+            raise EdgekitError(f"There is no folder {calibration}. Give --calibration a folder of photos.")
+        chosen_target.check_installed()
+        chosen_profile = load_profile(profile or chosen_target.default_profile)
+        chosen_target.converter.check_profile(chosen_profile)
+        return cls(
+            target=chosen_target,
+            app=chosen_app,
+            profile=chosen_profile,
+            precision=look_up("precision", precision, _PRECISIONS),
+            max_drop=max_drop,
+            unknown_rate=unknown_rate,
+            calibration=None if calibration is None else Path(calibration),
+        )

@@ -1,0 +1,191 @@
+"""Builds the candidates, measures each from its written file, and decides which one ships."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Literal, NamedTuple, NoReturn
+
+import onnx
+
+from edgekit.exporting.quantize.graph import Graph
+from edgekit.exporting.quantize.half import SAFE_PEAK, largest_value
+from edgekit.exporting.quantize.int8 import Int8Model
+from edgekit.exporting.quantize.ladder import CalibrationPhotos, climb
+from edgekit.exporting.quantize.qdq import to_qdq
+from edgekit.exporting.targets.conversion import ConvertedModel, Rounding
+from edgekit.runtime.arrays import Outputs
+from edgekit.runtime.errors import EdgekitError
+from edgekit.runtime.hardware import hardware_kind
+from edgekit.runtime.logs import log
+from edgekit.runtime.measure.timing import race
+from edgekit.settings.profile import Precision, Profile
+from edgekit.tasks.evidence import Comparison, Evidence
+
+_WORTHWHILE_SPEEDUP = 1.05
+_TIMING_SECONDS = 0.5
+
+
+# Times models side by side on a device. Returns each one's milliseconds, and what ran it.
+DeviceTimer = Callable[[list[ConvertedModel]], list[tuple[float, str]]]
+
+
+Outcome = Literal["acceptable", "chosen", "inaccurate", "overflows", "slower"]
+
+
+@dataclass
+class Candidate:
+    precision: str
+    method: str
+    size_mb: float
+    accuracy: Comparison
+    p50_ms: float | None  # batch 1, one thread; None for a candidate that the device did not time
+    speedup: float | None  # over the float model, timed in turns with it
+    engine: str
+    stands_in_for: str | None
+    timed_on: str | None = None  # the device, if it was not this machine
+    outcome: Outcome = "acceptable"
+    verdict: str = ""  # the outcome in words
+
+    def conclude(self, outcome: Outcome, verdict: str) -> None:
+        self.outcome, self.verdict = outcome, verdict
+
+
+class _Entry(NamedTuple):
+    candidate: Candidate
+    file: ConvertedModel
+    outputs: Outputs
+
+
+@dataclass(frozen=True)
+class Selection:
+    chosen: Candidate
+    file: ConvertedModel
+    candidates: list[Candidate]
+    sensitivity: dict[str, float]
+
+
+class TooInaccurate(EdgekitError):
+    """A forced precision misses the limit."""
+
+    def __init__(self, message: str, candidates: list[Candidate]) -> None:
+        super().__init__(message)
+        self.candidates = candidates
+
+
+@dataclass
+class PrecisionSearch:
+    """One export's search. `write` is the target's converter."""
+
+    graph: Graph
+    profile: Profile
+    rounding: Rounding
+    write: Callable[[onnx.ModelProto, Precision], ConvertedModel]
+    evidence: Evidence
+    photos: CalibrationPhotos
+    max_drop: float
+    device_timer: DeviceTimer | None = None
+    _tried: list[_Entry] = field(default_factory=list)
+    _sensitivity: dict[str, float] = field(default_factory=dict)
+
+    @cached_property
+    def float_file(self) -> ConvertedModel:
+        return self.write(self.graph.to_onnx(), "fp32")
+
+    def decide(self, forced: Precision | None) -> Selection:
+        reference = self._measure("float", self.float_file)
+        if forced:
+            chosen, reason = self._reach(forced) or self._refuse(forced), "asked for"
+            self._time_on_device([chosen])
+        elif self.device_timer:
+            chosen, reason = self._fastest_on_device(), "fastest on the device within the limit"
+        # Only the profile's own kind of machine may choose by timing: a laptop never chooses for a phone.
+        elif hardware_kind() in self.profile.hardware:
+            chosen, reason = self._reach("int8", timed=True) or reference, "fastest within the limit"
+        else:
+            chosen, reason = self._first_of(self.profile.prefer), f"what the {self.profile.name} profile prefers"
+        if chosen is reference and not forced and len(self._tried) > 1:
+            reason = "nothing smaller is worth it"
+        reference.candidate.verdict = reference.candidate.verdict or "the reference"
+        chosen.candidate.conclude("chosen", f"chosen: {reason}")
+        return Selection(chosen.candidate, chosen.file, [entry.candidate for entry in self._tried], self._sensitivity)
+
+    def _first_of(self, precisions: list[Precision]) -> _Entry:
+        return next(filter(None, map(self._reach, precisions)), self._tried[0])
+
+    def _fastest_on_device(self) -> _Entry:
+        floating = self._first_of([precision for precision in self.profile.prefer if precision != "int8"])
+        integer = self._reach("int8")
+        self._time_on_device([floating, *filter(None, [integer])])
+        if integer is None:
+            return floating
+        wins = (integer.candidate.speedup or 0) >= _WORTHWHILE_SPEEDUP
+        winner, loser = (integer, floating) if wins else (floating, integer)
+        loser.candidate.conclude("slower", "slower on the device" if wins else "no faster than float on the device")
+        return winner
+
+    def _time_on_device(self, entries: list[_Entry]) -> None:
+        timings = self.device_timer([entry.file for entry in entries]) if self.device_timer else []
+        for (candidate, _, _), (ms, device) in zip(entries, timings, strict=False):
+            candidate.p50_ms, candidate.speedup, candidate.timed_on = ms, round(timings[0][0] / ms, 2), device
+
+    def _reach(self, precision: Precision, timed: bool = False) -> _Entry | None:
+        """The first acceptable candidate of this precision."""
+        if precision == "fp32":
+            return self._tried[0]
+        if precision == "fp16" or self.rounding == "nothing":
+            method = "half" if precision == "fp16" else "8-bit weights, half activations"
+            candidate = self._measure(method, self.write(self.graph.to_onnx(), precision)).candidate
+            if (peak := largest_value(self.graph, self.photos.calibration)) > SAFE_PEAK:
+                candidate.conclude("overflows", f"values reach {peak:.3g}, too near FP16's limit of 65504")
+        else:
+            judge, rounds_outputs = partial(self._judge_rung, timed), self.rounding == "inputs and outputs"
+            self._sensitivity = climb(self.graph, self.profile, rounds_outputs, self.photos, judge)
+        return self._tried[-1] if self._tried[-1].candidate.outcome == "acceptable" else None
+
+    def _judge_rung(self, timed: bool, method: str, model: Int8Model) -> bool:
+        candidate = self._measure(method, self.write(to_qdq(model, self.photos.calibration), "int8")).candidate
+        if timed and (candidate.speedup or 0) < _WORTHWHILE_SPEEDUP:
+            candidate.conclude("slower", "no faster than float here")  # and no higher rung is faster than this one
+            return True
+        return candidate.outcome == "acceptable"
+
+    def _measure(self, method: str, file: ConvertedModel) -> _Entry:
+        runner = file.open_runner()
+        outputs = self.evidence.runner(runner).run_all(self.evidence.views)
+        accuracy = self.evidence.compare(outputs, self._tried[0].outputs if self._tried else outputs)
+        candidate = Candidate(
+            precision=file.model.precision,
+            method=method,
+            size_mb=round(sum(file.stat().st_size for file in file.files) / 1e6, 2),
+            accuracy=accuracy,
+            p50_ms=None,
+            speedup=None,
+            engine=runner.engine,
+            stands_in_for=runner.stands_in_for,
+        )
+        if not accuracy.within(self.max_drop):
+            candidate.conclude("inaccurate", f"loses more than {self.max_drop:g} points")
+        if self.device_timer is None:
+            rivals = [self.float_file, file] if self._tried else [file]
+            times = race([rival.open_runner(1) for rival in rivals], self.evidence.views[:1], _TIMING_SECONDS)
+            candidate.p50_ms, candidate.speedup = times[-1], round(times[0] / times[-1], 2)
+        log.info(
+            "%s, %s: validation %.1f%%, drop %.2f points", candidate.precision, method, accuracy.val_top1, accuracy.drop
+        )
+        self._tried.append(_Entry(candidate, file, outputs))
+        return self._tried[-1]
+
+    def _refuse(self, forced: Precision) -> NoReturn:
+        candidates = [entry.candidate for entry in self._tried]
+        best = min(candidates[1:], key=lambda candidate: candidate.accuracy.drop)
+        if best.outcome == "overflows":
+            raise TooInaccurate(
+                f"{forced} is unsafe: {best.verdict}. No bundle was written. Use --precision fp32.", candidates
+            )
+        closest = math.ceil(round(best.accuracy.drop * 10, 6)) / 10
+        message = f"{forced} loses {best.accuracy.drop:g} points at best, over the limit of {self.max_drop:g}."
+        raise TooInaccurate(
+            f"{message} No bundle was written. Accept it with --max-drop {closest:g}, or use --precision auto.",
+            candidates,
+        )

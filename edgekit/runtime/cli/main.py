@@ -1,0 +1,87 @@
+"""The command line of runtime.pyz. Each command imports what it needs, so a missing library gets a message."""
+
+from __future__ import annotations
+
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Callable
+
+from edgekit.runtime.cli import text
+from edgekit.runtime.errors import reported
+
+
+def main() -> None:
+    parser = ArgumentParser(prog="python3 runtime.pyz", description="Runs the bundle that this file lies in.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def add(name: str, action: Callable[[Namespace], int]) -> ArgumentParser:
+        command = commands.add_parser(name, help=action.__doc__, description=action.__doc__)
+        command.set_defaults(action=action)
+        command.add_argument("--bundle", default=str(Path(sys.argv[0]).parent), help="another bundle's folder")
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        return command
+
+    predict = add("predict", _predict)
+    predict.add_argument("photos", nargs="+", metavar="PHOTO_OR_FOLDER")
+    predict.add_argument("--threads", type=int, default=0, help="CPU threads; 0 uses all cores")
+    bench = add("bench", _bench)
+    bench.add_argument("others", nargs="*", metavar="BUNDLE", help="more bundles, to compare with")
+    bench.add_argument("--threads", type=int, default=1, help="CPU threads; 0 uses all cores")
+    bench.add_argument("--batch", type=int, default=1, help="photos in each call")
+    bench.add_argument("--seconds", type=float, default=2.0, help="how long to time each bundle")
+    bench.add_argument("--photo", help="your own photo, for the photo-to-label time")
+    add("verify", _verify).add_argument("--data", metavar="FOLDER", help="also compare on these photos")
+
+    enroll = add("enroll", _enroll)
+    enroll.add_argument("data", metavar="DATA", help="a folder for each new class, with 1 to 5 photos")
+    enroll.add_argument("--out", required=True, metavar="BUNDLE")
+    enroll.add_argument("--replace", action="store_true", help="keep only the new classes")
+    enroll.add_argument("--force", action="store_true", help="write over what is in the output folder")
+
+    arguments = parser.parse_args()
+    with reported():
+        sys.exit(arguments.action(arguments))
+
+
+def _predict(arguments: Namespace) -> int:
+    """Label photos."""
+    from edgekit.runtime.predictor import stream_predictions
+
+    return text.show_predictions(
+        stream_predictions(arguments.bundle, arguments.photos, arguments.threads), arguments.json
+    )
+
+
+def _bench(arguments: Namespace) -> int:
+    """Measure latency, throughput, memory and power."""
+    from edgekit.runtime.measure.benchmark import bench_bundles
+
+    bundles = [arguments.bundle, *arguments.others]
+    results = bench_bundles(bundles, arguments.threads, arguments.batch, arguments.seconds, arguments.photo)
+    text.show(results, text.bench, arguments.json)
+    return 0
+
+
+def _enroll(arguments: Namespace) -> int:
+    """Add classes from a few photos each."""
+    from edgekit.runtime.bundle.reading import Bundle
+    from edgekit.runtime.enrolment import enroll_photos
+    from edgekit.runtime.inputs.class_folders import read_classes, training_folder
+
+    photos, out = read_classes(training_folder(Path(arguments.data))), Path(arguments.out)
+    result = enroll_photos(
+        lambda: Bundle(arguments.bundle), photos, out, replace=arguments.replace, force=arguments.force
+    )
+    text.show(result, text.enrolment, arguments.json)
+    return 0
+
+
+def _verify(arguments: Namespace) -> int:
+    """Check that the bundle answers here as it did at export."""
+    from edgekit.runtime.bundle.reading import Bundle
+    from edgekit.runtime.measure.verification import verify_bundle
+
+    result = verify_bundle(Bundle(arguments.bundle), arguments.data)
+    text.show(result, text.verification, arguments.json)
+    return 0 if result.passed else 1

@@ -1,0 +1,1 @@
+"""Timing and verifying bundles on this machine."""

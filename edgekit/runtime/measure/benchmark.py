@@ -1,0 +1,167 @@
+"""How fast bundles are on this machine."""
+
+from __future__ import annotations
+
+import math
+import re
+import sys
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+from typing import Any, Sequence
+
+import numpy as np
+from PIL import Image
+
+from edgekit.runtime.bundle.reading import Bundle
+from edgekit.runtime.bundle.references import CAMERA_PHOTO
+from edgekit.runtime.errors import EdgekitError, PhotoError
+from edgekit.runtime.hardware import processor_name
+from edgekit.runtime.inputs.photos import prepare
+from edgekit.runtime.measure.sensors import Board
+from edgekit.runtime.measure.timing import median_ms, take_turns
+from edgekit.runtime.predictor import Predictor
+from edgekit.runtime.rpc import call_in_fresh_process
+from edgekit.runtime.threads import usable_cores
+
+_MAX_BATCH = 4096
+_LONGEST_SIDE_TIMING = 1.0  # seconds, for each figure beside the main one
+
+
+@dataclass(frozen=True)
+class BenchResult:
+    bundle: str
+    target: str
+    precision: str
+    engine: str
+    stands_in_for: str | None
+    processor: str
+    threads: int
+    batch: int
+    runs: int
+    p50_ms: float  # of one batch, on ready pixels, with any transfers to and from a GPU
+    p90_ms: float
+    p99_ms: float
+    compute_p50_ms: float | None  # without those transfers
+    photos_per_second: float
+    slowdown: float  # the last fifth's median over the first fifth's: throttling shows here
+    load_ms: float  # importing the engine, checking hashes, compiling, and the first answer
+    peak_memory_mb: float | None  # of a process that holds this bundle alone
+    size_mb: float
+    photo: str  # the format and size of the photo behind the three medians below
+    photo_to_label_ms: float
+    decode_ms: float
+    model_ms: float
+    board: str | None
+    jetpack: str | None
+    jetson_linux: str | None
+    power_mode: str | None
+    temperature_c: float | None  # the highest
+    watts: float | None  # the whole module's mean
+    millijoules_per_photo: float | None
+    timeline: list[dict[str, Any]]  # for each turn: second, p50_ms, watts, temperature_c
+
+
+def check_settings(threads: int, batch: int, seconds: float) -> None:
+    if threads < 0 or not 1 <= batch <= _MAX_BATCH or not 0 < seconds < math.inf:
+        raise EdgekitError(f"--threads must be 0 or more, --batch from 1 to {_MAX_BATCH}, and --seconds above 0.")
+
+
+def bench_bundles(
+    paths: Sequence[str], threads: int, batch: int, seconds: float, photo: str | None
+) -> list[BenchResult]:
+    check_settings(threads, batch, seconds)
+    board, subjects = Board(), [_Subject(path, threads, batch, photo) for path in paths]
+    started = perf_counter()
+    for position, samples in take_turns([subject.execute for subject in subjects], seconds):
+        # Read as the turn ends: the monitor averages over the moment before, and no thread disturbs the timing.
+        readings = {"watts": board.watts(), "temperature_c": board.celsius()}
+        turn = {"second": round(perf_counter() - started, 2), "p50_ms": round(float(np.median(samples)), 4), **readings}
+        subjects[position].timeline.append(turn)
+        subjects[position].latencies += samples
+    return [subject.result(board, min(seconds / 6, _LONGEST_SIDE_TIMING)) for subject in subjects]
+
+
+def footprint(path: str, threads: int, batch: int) -> dict[str, Any]:
+    """Means something only in a process that has done nothing else."""
+    started = perf_counter()
+    predictor = Predictor(path, threads)
+    size = predictor.model.preprocessing.size
+    predictor.run(np.zeros((batch, size, size, 3), np.uint8))
+    return {"load_ms": round((perf_counter() - started) * 1e3, 1), "peak_memory_mb": _peak_memory_mb()}
+
+
+class _Subject:
+    def __init__(self, path: str, threads: int, batch: int, photo: str | None) -> None:
+        self._path, self._threads, self._bundle = path, threads, Bundle(path)
+        self._predictor = Predictor(self._bundle, threads)
+        self._photo = Path(photo) if photo else self._bundle.file(CAMERA_PHOTO)
+        try:
+            self._pixels = np.stack([prepare(self._photo, self._bundle.preprocessing)] * batch)
+        except PhotoError as error:
+            raise EdgekitError(f"Cannot read {self._photo}: {error}.") from error
+        self.execute = partial(self._predictor.runner.execute, self._pixels)
+        self.latencies: list[float] = []
+        self.timeline: list[dict[str, Any]] = []
+
+    def result(self, board: Board, seconds: float) -> BenchResult:
+        bundle, predictor, runner, batch = self._bundle, self._predictor, self._predictor.runner, len(self._pixels)
+        stages = [
+            lambda: predictor.predict_one(self._photo),
+            lambda: prepare(self._photo, bundle.preprocessing),
+            lambda: predictor.run(self._pixels[:1]),
+        ]
+        whole, decode, model = median_ms(stages, seconds)
+        compute = runner.without_transfers(self._pixels)
+        p50, p90, p99 = (round(float(value), 4) for value in np.percentile(self.latencies, [50, 90, 99]))
+        each_ms, fifth = float(np.mean(self.latencies)) / batch, len(self.timeline) // 5
+        medians, powers, heats = (self._readings(key) for key in ("p50_ms", "watts", "temperature_c"))
+        with Image.open(self._photo) as image:
+            photo_kind = f"{image.width}x{image.height} {image.format}"
+        return BenchResult(
+            bundle=self._path,
+            target=bundle.manifest.target,
+            precision=bundle.manifest.precision,
+            engine=runner.engine,
+            stands_in_for=runner.stands_in_for,
+            processor=processor_name(),
+            threads=self._threads or usable_cores(),
+            batch=batch,
+            runs=len(self.latencies),
+            p50_ms=p50,
+            p90_ms=p90,
+            p99_ms=p99,
+            compute_p50_ms=median_ms([compute], seconds)[0] if compute else None,
+            photos_per_second=round(1e3 / each_ms, 1),
+            slowdown=round(float(np.median(medians[-fifth:]) / np.median(medians[:fifth])), 2),
+            size_mb=round(bundle.model_bytes / 1e6, 2),
+            photo=photo_kind,
+            photo_to_label_ms=whole,
+            decode_ms=decode,
+            model_ms=model,
+            board=board.name,
+            jetpack=board.jetpack,
+            jetson_linux=board.jetson_linux,
+            power_mode=board.power_mode(),
+            temperature_c=max(heats, default=None),
+            watts=round(float(np.mean(powers)), 2) if powers else None,
+            millijoules_per_photo=round(float(np.mean(powers)) * each_ms, 3) if powers else None,
+            timeline=self.timeline,
+            **call_in_fresh_process("footprint", path=self._path, threads=self._threads, batch=batch),
+        )
+
+    def _readings(self, key: str) -> list[float]:
+        return [turn[key] for turn in self.timeline if turn[key] is not None]
+
+
+def _peak_memory_mb() -> float | None:
+    if sys.platform == "win32":
+        return None
+    if sys.platform == "linux":
+        # getrusage would report the peak of the parent that started this process.
+        peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+        return round(int(peak.group(1)) * 1024 / 1e6, 1) if peak else None
+    import resource
+
+    return round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6, 1)

@@ -1,0 +1,1 @@
+"""Output folders, their JSON documents, and the cache's location."""

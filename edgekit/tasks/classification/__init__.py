@@ -1,0 +1,1 @@
+"""One label for each photo, from a fixed set of classes."""

@@ -1,0 +1,35 @@
+"""Prototypes of a classifier's own classes, which `unknown` and enrolment need."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgekit.data.splits import by_class
+from edgekit.runtime.arrays import Floats, Indices, Outputs
+from edgekit.runtime.scoring.support import Support, SupportSettings, unit
+
+_RANK = 64
+_MOST_PHOTOS_FOR_WHITENING = 2000
+_SHARPNESS = 6.0  # the scale is this over the mean cosine distance of a photo from its class's prototype
+_ENROLMENT = {"shot_bonus": 0.8, "pull": 7.5, "likeness": 3.6, "handicap": 1.2}
+_LEAST_SPREAD = 0.05
+
+
+def classifier_support(embeddings: Floats, labels: Indices, val: Outputs) -> Support:
+    """`embeddings` and `labels` are of training photos, and cover every class."""
+    rows, members = unit(embeddings), by_class(labels)
+
+    def class_means(values: Floats) -> Floats:
+        return np.stack([values[own].mean(0) for own in members])
+
+    within = (rows - class_means(rows)[labels])[:: 1 + len(rows) // _MOST_PHOTOS_FOR_WHITENING]
+    _, sizes, directions = np.linalg.svd(within, full_matrices=False)
+    # Whitens only the directions that vary more than most within a class, such as pose and scene.
+    kept = (1 + sizes**2 / max(2 * float((sizes**2).sum()) / rows.shape[1], 1e-12)) ** -0.5
+    damping = (np.sqrt(1 - kept)[:, None] * directions)[:_RANK]
+    settings = SupportSettings("cosine", scale=1, trained=len(members), **_ENROLMENT)
+    support = Support(settings, rows[:0], np.bincount(labels), rows.mean(0), damping)
+    prototypes = class_means(support.project(embeddings))
+    closeness = (support.project(val.embedding) * unit(prototypes)[val.probabilities.argmax(1)]).sum(1)
+    scale = _SHARPNESS / max(1 - float(closeness.mean()), _LEAST_SPREAD)
+    return replace(support, prototypes=prototypes, settings=replace(settings, scale=scale))

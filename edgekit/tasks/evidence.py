@@ -1,0 +1,114 @@
+"""How much accuracy a converted model loses, judged on more than a small validation set can show."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+
+from edgekit.data.augment import as_images, as_pixels, random_views
+from edgekit.data.dataset import NO_LABEL
+from edgekit.data.sample import Sample
+from edgekit.evaluation.statistics import interval95
+from edgekit.runtime.arrays import Floats, Indices, Outputs, Pixels
+from edgekit.runtime.engines.base import Runner
+from edgekit.runtime.inputs.photos import Preprocessing, prepared
+from edgekit.runtime.scoring.decision import TopClass
+from edgekit.runtime.scoring.support import Scorer
+from edgekit.settings.recipe import AugmentSettings
+
+_VIEWS_WANTED, _MOST_VIEWS_EACH = 2000, 8
+_FEWEST_PHOTOS = 100
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A candidate beside the float model. All figures are percent or points."""
+
+    val_top1: float
+    val_ci95: float
+    agreement: float
+    drop: float
+    drop_ci95: float
+    changed_photos: int
+
+    def within(self, max_drop: float) -> bool:
+        return self.drop <= max_drop or self.changed_photos <= 2
+
+
+class ViewSettings(NamedTuple):
+    preprocessing: Preprocessing
+    augment: AugmentSettings
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Views of photos that neither calibration nor fine-tuning sees. The validation photos come first, as they are."""
+
+    views: Pixels
+    photo: Indices  # which photo each view shows
+    labels: Indices  # of each view; `NO_LABEL` for training photos, whose labels prove nothing
+    val_count: int
+    scorer: Scorer
+    decision: TopClass
+    spare_photos: Pixels  # the training photos that are left for calibration
+
+    @classmethod
+    def gathered(cls, sample: Sample, scorer: Scorer, decision: TopClass, settings: ViewSettings) -> Self:
+        size, val_count = settings.preprocessing.size, len(sample.val_labels)
+        borrowed = min(max(_FEWEST_PHOTOS - val_count, 0), len(sample.train_pixels) // 3)
+        spare, lent = np.split(sample.train_pixels, [len(sample.train_pixels) - borrowed])
+        photos = np.concatenate([sample.val_pixels, prepared(lent, settings.preprocessing)])
+        rounds = min(math.ceil(_VIEWS_WANTED / len(photos)), _MOST_VIEWS_EACH)
+        torch.manual_seed(0)
+        views = [as_pixels(random_views(as_images(photos), size, settings.augment).images) for _ in range(rounds - 1)]
+        return cls(
+            views=np.concatenate([photos, *views]),
+            photo=np.tile(np.arange(len(photos)), rounds),
+            labels=np.tile(np.concatenate([sample.val_labels, np.full(borrowed, NO_LABEL)]), rounds),
+            val_count=val_count,
+            scorer=scorer,
+            decision=decision,
+            spare_photos=spare,
+        )
+
+    @property
+    def way(self) -> int | None:
+        """The number of classes, if the views are the queries of one episode."""
+        return None
+
+    def runner(self, encoder: Runner) -> Runner:
+        """What gives the probabilities that `compare` takes."""
+        return encoder
+
+    def compare(self, outputs: Outputs, reference: Outputs) -> Comparison:
+        """Both are for all views, and `reference` is the float model's."""
+        changed = self.decision.decide(outputs.probabilities) != self.decision.decide(reference.probabilities)
+        share = float(self.decision.is_right(outputs.probabilities, self.labels)[: self.val_count].mean())
+        drop, drop_ci95 = self._drop(outputs, reference)
+        return Comparison(
+            val_top1=round(100 * share, 2),
+            val_ci95=round(interval95(share, self.val_count), 2),
+            agreement=round(100 * float(1 - changed.mean()), 2),
+            drop=round(drop, 2),
+            drop_ci95=round(drop_ci95, 2),
+            changed_photos=len(set(self.photo[changed].tolist())),
+        )
+
+    def _drop(self, outputs: Outputs, reference: Outputs) -> tuple[float, float]:
+        """The loss in points, and half the width of its 95% interval."""
+        # The float model is calibrated, so a changed answer costs, on average, the gap between the two
+        # probabilities. That is far steadier than counting the few labelled answers that flip.
+        costs = self.decision.cost_of_change(outputs.probabilities, reference.probabilities)
+        estimate, known = _mean_with_interval(costs, self.photo), self.labels != NO_LABEL
+        was_right, is_right = (self.decision.is_right(o.probabilities, self.labels) for o in (reference, outputs))
+        counted, counted_ci95 = _mean_with_interval((was_right.astype(float) - is_right)[known], self.photo[known])
+        # The labels may show that the estimate is too kind.
+        return (counted, counted_ci95) if counted - counted_ci95 > estimate[0] else estimate
+
+
+def _mean_with_interval(values: Floats, photo: Indices) -> tuple[float, float]:
+    """In points. Views of one photo are not independent, so photos are what counts."""
+    per_photo = 100 * np.bincount(photo, values) / np.bincount(photo)
+    return float(per_photo.mean()), float(1.96 * per_photo.std() / math.sqrt(max(len(per_photo) - 1, 1)))

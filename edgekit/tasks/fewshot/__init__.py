@@ -1,0 +1,1 @@
+"""An embedding, with classes that are given as example photos."""

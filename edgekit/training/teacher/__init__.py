@@ -1,0 +1,1 @@
+"""Choosing and fitting the teacher, and caching its outputs."""

@@ -1,0 +1,134 @@
+"""Which teacher to use, and how much of it fits into a time budget."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from time import monotonic
+
+import timm
+import torch
+
+from edgekit.data.cache import fingerprint
+from edgekit.models.backbones import PRETRAINED, RANDOM, Source, find_source
+from edgekit.models.classifier import Classifier
+from edgekit.models.teacher import TOKEN_SHARE, Teacher
+from edgekit.settings.recipe import AugmentSettings, Recipe
+from edgekit.training.compute import Compute
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """An earlier run's student, as a teacher."""
+
+    name: str
+    weights_key: str
+    size: int
+    classes: list[str]  # those that its head names
+    load: Callable[[], Classifier]
+
+
+@dataclass(frozen=True)
+class TeacherPlan:
+    origin: Source | TrainedModel
+    size: int
+    tune_epochs: int
+    tune_lr: float
+    seed: int
+    views: AugmentSettings | None = None  # with these, every layer is tuned, on augmented views
+
+    @property
+    def name(self) -> str:
+        return self.origin.name
+
+    @property
+    def weights_key(self) -> str:
+        if isinstance(self.origin, TrainedModel):
+            return self.origin.weights_key
+        identity = {PRETRAINED: timm.__version__, RANDOM: str(self.seed)}.get(self.origin.weights)
+        identity = identity or self.origin.weights_key
+        return fingerprint(self.origin.name, identity, self.size, self.origin.attention, self.origin.pool)
+
+    @property
+    def key(self) -> str:
+        return fingerprint(
+            self.weights_key, self.tune_epochs, self.tune_lr, self.seed, self.views and self.views.model_dump()
+        )
+
+    def knows(self, classes: list[str]) -> bool:
+        """An earlier run that has all these classes teaches as it is."""
+        return isinstance(self.origin, TrainedModel) and set(classes) <= set(self.origin.classes)
+
+    def build(self, classes: list[str]) -> Teacher:
+        return Teacher(self.classifier(classes), tunes_whole=self.views is not None)
+
+    def classifier(self, classes: list[str]) -> Classifier:
+        torch.manual_seed(self.seed)
+        if isinstance(self.origin, Source):
+            return Classifier(self.origin, self.size, len(classes))
+        classifier = self.origin.load()
+        trained, classifier.head = classifier.head, torch.nn.Linear(classifier.head.in_features, len(classes))
+        if self.knows(classes):
+            rows = [self.origin.classes.index(name) for name in classes]
+            classifier.head.load_state_dict({name: value[rows] for name, value in trained.state_dict().items()})
+        return classifier
+
+    def cheaper(self) -> Iterator["TeacherPlan"]:
+        """This plan, then ever cheaper ones."""
+        yield self
+        if isinstance(self.origin, TrainedModel):
+            yield replace(self, tune_epochs=0)
+            return
+        for scale, tune_epochs in ((0.8, self.tune_epochs), (0.8, 0), (0.6, 0)):
+            yield replace(self, size=_usable_size(self.origin, self.size * scale), tune_epochs=tune_epochs)
+
+    def passes(self, teacher: Teacher) -> float:
+        """The work on one photo, in forward passes of the whole model."""
+        if not self.tune_epochs:
+            return 1
+        # The tail is a third of the model, and a training step costs three forward passes of what it trains.
+        return (
+            1 + TOKEN_SHARE * (1 / 3 + self.tune_epochs)
+            if teacher.trunk
+            else 2 + (3 if self.views else 2) * self.tune_epochs
+        )
+
+
+def plan_teacher(recipe: Recipe, device: torch.device, open_run: Callable[[str], TrainedModel]) -> TeacherPlan | None:
+    settings = recipe.teacher
+    if settings.model is None or not recipe.needs_teacher:
+        return None
+    tuning = settings.tune_epochs, settings.tune_lr, recipe.seed, recipe.augment if settings.tune == "whole" else None
+    if Path(settings.model).is_dir():
+        run = open_run(settings.model)
+        return TeacherPlan(run, run.size, *tuning)
+    source = find_source("teacher", settings.model, settings.weights, settings.attention, settings.pool)
+    if settings.size != "auto":
+        size = settings.size
+    elif device.type == "cpu" and _patch_size(source):
+        # A ViT keeps most of its accuracy on few patches, and on a CPU its pass is half the job.
+        size = _usable_size(source, max(recipe.student.size, 160) * 7 / 8)
+    else:
+        size = _usable_size(source, min(source.config.input_size[-1], max(224, recipe.student.size)))
+    return TeacherPlan(source, size, *tuning)
+
+
+def seconds_per_photo(teacher: Teacher, compute: Compute) -> float:
+    images = torch.zeros(4 if compute.device.type == "cpu" else 64, 3, teacher.size, teacher.size, dtype=torch.uint8)
+    times = []
+    for _ in range(3):
+        started = monotonic()
+        with torch.no_grad(), compute.autocast():
+            teacher(images.to(compute.device)).logits.cpu()
+        times.append(monotonic() - started)
+    return min(times) / len(images)
+
+
+def _patch_size(source: Source) -> int | None:
+    found = re.search(r"patch(\d+)", source.name)
+    return int(found.group(1)) if found and int(found.group(1)) >= 8 else None
+
+
+def _usable_size(source: Source, wanted: float) -> int:
+    step = _patch_size(source) or 32
+    return max(round(wanted / step), 2) * step
