@@ -10,7 +10,7 @@ import numpy as np
 import edgekit
 from benchmarks.peers import PEERS, Photos
 from benchmarks.records import markdown, recorded, trained
-from edgekit.data.dataset import label_indices
+from edgekit.data.loading import label_indices
 from edgekit.data.pixels import decode_cached
 from edgekit.data.readers.layouts import find_splits
 from edgekit.exporting.precision import TooInaccurate

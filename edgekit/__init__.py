@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from edgekit.runtime.errors import EdgekitError, PhotoError
+from edgekit.runtime.errors import EdgekitError, PhotoError, explaining_os_errors
 from edgekit.runtime.version import __version__
 
 if TYPE_CHECKING:
@@ -48,4 +48,6 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'edgekit' has no attribute '{name}'")
     module = f"edgekit.workflows.{name}" if name.islower() else "edgekit.runtime.predictor"
-    return getattr(import_module(module), name)
+    found = getattr(import_module(module), name)
+    globals()[name] = explaining_os_errors()(found) if name.islower() else found
+    return globals()[name]

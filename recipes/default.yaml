@@ -3,6 +3,7 @@ description: DINOv2-S teaches a MobileNetV4 at 128 px. Under five minutes for 3,
 method: distill         # or a few-shot one: fewshot, protonet, rsad or ffsnet, whose keys are in defaults/few-shot.yaml
 seed: 0
 report: true            # write report.html into the run
+adapt: true             # leave out an augmentation that erases the classes, and a teacher that does not know them
 
 budget:                 # with these, timings on the target choose student.model and student.size
   ms: null              # for one photo on one thread
@@ -12,6 +13,10 @@ budget:                 # with these, timings on the target choose student.model
 data:
   path: null            # the folder to use when DATA is left out; null means ./data
   unlabeled: null       # a folder of more photos, which the teacher labels
+  file_column: null     # columns of a label table; null finds each by its name and content
+  label_column: null    # or folder: take the classes from the folders, whatever lies beside them
+  split_column: null    # or none
+  group_column: null    # ties photos of one specimen, so that they stay on one side of the split; or none
   find_copies: true     # keep copies and burst shots from joining training with validation or test
   val_fraction: 0.1     # set aside from each class when there is no val/ folder
   fit: crop             # crop: the largest centre square. pad: the whole photo on grey

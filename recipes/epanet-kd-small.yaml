@@ -1,4 +1,5 @@
 description: PAM and softened alignment, from a ResNet-50 to a MobileNetV4. Runs on a CPU.
+adapt: false
 teacher:
   model: resnet50.a1_in1k
   size: 160

@@ -1,4 +1,5 @@
 description: EPANet-KD as published, on PVTv2. PAM in teacher and student, and softened alignment. Needs a GPU.
+adapt: false
 # The paper's backbones are mit_b4 and mit_b0, whose weights are for non-commercial use only.
 data:
   margin: 0

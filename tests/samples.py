@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
 import edgekit
-from edgekit.data.dataset import load_training_data
+from edgekit.data.loading import DataRequest, survey_classes
 from edgekit.methods.batch import Targets
 from edgekit.runtime.inputs.photos import Preprocessing
 from edgekit.settings.recipe import load_recipe
@@ -62,7 +62,7 @@ def write_photos(folder, count, seed=0, colours=COLOURS):
 
 def load(root, **changes):
     settings = load_recipe(overrides={"data": {"val_fraction": 0.2, **changes}}).data
-    return load_training_data(root, Preprocessing(32, margin=0.05), 40, settings, seed=0)
+    return survey_classes(DataRequest(root, Preprocessing(32, margin=0.05), settings, 0, 40)).data
 
 
 def distill_with_cache(photos, folder):

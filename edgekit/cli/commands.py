@@ -25,9 +25,14 @@ app = typer.Typer(
 )
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Force = Annotated[bool, Option("--force", help="Write over what is in the output folder.")]
+Force = Annotated[bool, Option("--force", help="Replace what edgekit wrote in the output folder.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A run or a bundle.")]
 Threads = Annotated[int, Option(min=0, metavar="N", help="CPU threads; 0 uses all cores.")]
+LabelColumn = Annotated[
+    str | None,
+    Option(metavar="NAME|folder", help="The table's column of labels, or the folders whatever lies beside them."),
+]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe key.")]
 Device = Annotated[str | None, Option(metavar="ssh://USER@HOST", help="A Linux board to run on.")]
 
 
@@ -63,11 +68,23 @@ def demo(
 
 
 @app.command()
-def check(data: Annotated[Path, Argument(metavar="DATA", help="Class folders, or a CSV.")], json: Json = False) -> None:
-    """Show what the data holds, and what is wrong with it."""
-    result = edgekit.check(data)
+def check(
+    data: Annotated[Path, Argument(metavar="DATA", help="Class folders, or a table of labels.")],
+    recipe: Annotated[str | None, Option(metavar="NAME|FILE", help="The recipe that will train on it.")] = None,
+    label_column: LabelColumn = None,
+    assignments: Settings = None,
+    json: Json = False,
+) -> None:
+    """Show what the data holds, and what is wrong with it. Fails where distill would."""
+    from edgekit.settings.loading import parse_assignments
+
+    result = edgekit.check(
+        data, recipe=recipe, label_column=label_column, overrides=parse_assignments(assignments or [])
+    )
     text.show(result, printing.check, json)
-    printing.name_next("distill", data, *(["--recipe", "fewshot"] if "base" in result.counts else []))
+    options = [] if result.recipe == "default" else ["--recipe", result.recipe]
+    options += ["--label-column", label_column] if label_column else []
+    printing.name_next("distill", data, *options, *(f"--set={assignment}" for assignment in assignments or []))
 
 
 @app.command()
@@ -82,10 +99,11 @@ def distill(
     minutes: Annotated[float | None, Option(metavar="M", help="A time budget for the whole command.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="For the split and for training.")] = None,
     unlabeled: Annotated[Path | None, Option(metavar="FOLDER", help="More photos, for the teacher to label.")] = None,
+    label_column: LabelColumn = None,
     latency: Annotated[str | None, Option(metavar="TIME", help="Such as 2ms. Timings then choose the student.")] = None,
     target: Annotated[str | None, Option(metavar=_TARGETS, help="What --latency is measured with.")] = None,
     device: Device = None,
-    assignments: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe key.")] = None,
+    assignments: Settings = None,
     force: Force = False,
     json: Json = False,
 ) -> None:
@@ -105,6 +123,7 @@ def distill(
         minutes=minutes,
         seed=seed,
         unlabeled=unlabeled,
+        label_column=label_column,
         latency=latency,
         target=target,
         device=device,
@@ -137,6 +156,7 @@ def export(
     data: Annotated[Path | None, Option(metavar="FOLDER", help="A checkpoint's class folders.")] = None,
     architecture: Annotated[str | None, Option(metavar="NAME", help="A checkpoint's timm name.")] = None,
     size: Annotated[int | None, Option(metavar="PX", help="A checkpoint's input size.")] = None,
+    label_column: LabelColumn = None,
     device: Device = None,
     force: Force = False,
     json: Json = False,
@@ -158,6 +178,7 @@ def export(
             data=data,
             architecture=architecture,
             size=size,
+            label_column=label_column,
             device=device,
             force=force,
         )
@@ -197,13 +218,16 @@ def evaluate(
     shot: Annotated[int | None, Option(metavar="K", help="With K labelled photos of each.")] = None,
     episodes: Annotated[int, Option(metavar="N", help="How many episodes.")] = 600,
     seed: Annotated[int, Option(metavar="N", help="For drawing the episodes.")] = 0,
+    label_column: LabelColumn = None,
     threads: Threads = 0,
     json: Json = False,
 ) -> None:
     """Measure accuracy on labelled photos."""
     from edgekit.workflows.opening import is_run
 
-    result = edgekit.eval(model, data, way=way, shot=shot, episodes=episodes, seed=seed, threads=threads)
+    result = edgekit.eval(
+        model, data, way=way, shot=shot, episodes=episodes, seed=seed, label_column=label_column, threads=threads
+    )
     text.show(result, printing.evaluation, json)
     printing.name_next(*(("export", model, "--target", "onnx") if is_run(model) else ("bench", model)))
 
@@ -246,11 +270,16 @@ def enroll(
     data: Annotated[Path, Argument(metavar="DATA", help="A folder for each new class, with 1 to 5 photos.")],
     out: Annotated[Path, Option(metavar="BUNDLE", help="The bundle to write.")],
     replace: Annotated[bool, Option("--replace", help="Keep only the new classes.")] = False,
+    label_column: LabelColumn = None,
     force: Force = False,
     json: Json = False,
 ) -> None:
     """Add classes from a few photos each, without training."""
-    text.show(edgekit.enroll(bundle, data, out=out, replace=replace, force=force), text.enrolment, json)
+    text.show(
+        edgekit.enroll(bundle, data, out=out, replace=replace, label_column=label_column, force=force),
+        text.enrolment,
+        json,
+    )
     printing.name_next("predict", out, "PHOTO_OR_FOLDER")
 
 

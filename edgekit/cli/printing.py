@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from edgekit.runtime.attribution import engine_of
 from edgekit.runtime.cli.text import bench, table, verification
+from edgekit.runtime.inputs.labels import some_of
 
 if TYPE_CHECKING:
     from edgekit.exporting.precision import Candidate
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from edgekit.workflows.recipes import Listing
     from edgekit.workflows.report import ReportResult
 
-_LISTED = 10
+_LISTED, _LISTED_CLASSES = 10, 30
 
 
 def note(text: str) -> None:
@@ -43,17 +44,19 @@ def check(result: CheckResult) -> str:
         )
     findings = {
         "Unreadable, and skipped": [f"{path}: {cause}" for path, cause in result.unreadable.items()],
-        "The same picture with different labels; keep one": [" = ".join(g[:_LISTED]) for g in result.conflicts],
-        "The same picture in several splits; training leaves it out": [
-            " = ".join(g[:_LISTED]) for g in result.across_splits
+        "The same picture with different labels; see which is right": [
+            " = ".join(g[:_LISTED]) for g in result.conflicts
         ],
+        "The same picture in several splits": [" = ".join(g[:_LISTED]) for g in result.across_splits],
     }
     lines = []
     for title, items in findings.items():
         lines += [f"{title} ({len(items)}):", *(f"  {item}" for item in items[:_LISTED])] if items else []
         lines += ["  --json lists the rest."] if len(items) > _LISTED else []
     lines += [f"{len(result.duplicates)} pictures are there more than once."] if result.duplicates else []
-    return "\n".join([table(rows), *([*lines, *result.remarks] or ["No problems found."])])
+    classes = f"{len(result.classes)} classes, from {result.labels_from}: {some_of(result.classes, _LISTED_CLASSES)}."
+    split = f"{result.train_count} photos would train, and {result.val_count} validate."
+    return "\n".join([classes, table(rows), split, *([*lines, *result.remarks] or ["No problems found."])])
 
 
 def report(result: ReportResult) -> str:

@@ -37,9 +37,14 @@ class _Crop(NamedTuple):
         return [across, [0, height, 2 * self.top / side + height - 1]]
 
 
+def to_device(tensor: Tensor, device: torch.device | str) -> Tensor:
+    """Only CUDA copies without waiting: on Apple's GPUs, such a copy may read a temporary that is already freed."""
+    return tensor.to(device, non_blocking=torch.device(device).type == "cuda")
+
+
 def as_images(pixels: Pixels, device: torch.device | str = "cpu") -> Tensor:
     """uint8 [photos, 3, height, width]; in memory it stays channels-last."""
-    return torch.from_numpy(np.require(pixels, requirements="W")).to(device, non_blocking=True).permute(0, 3, 1, 2)
+    return to_device(torch.from_numpy(np.require(pixels, requirements="W")), device).permute(0, 3, 1, 2)
 
 
 def as_pixels(images: Tensor) -> Pixels:
@@ -59,7 +64,7 @@ def resized(images: Tensor, size: int, antialias: bool = True) -> Tensor:
 def random_views(images: Tensor, size: int, settings: AugmentSettings) -> Views:
     """A random crop, flip and tint of each square uint8 image, drawn from torch's CPU generator."""
     crops = [_draw_crop(images.shape[-1], settings, *draws) for draws in torch.rand(len(images), 6).tolist()]
-    windows = torch.tensor([crop.window for crop in crops], dtype=torch.float32).to(images.device, non_blocking=True)
+    windows = to_device(torch.tensor([crop.window for crop in crops], dtype=torch.float32), images.device)
     if settings.rotation:
         windows = _turned(windows, settings.rotation)
     if images.device.type == "cpu" and not settings.rotation:
@@ -106,7 +111,7 @@ def _cut_one_by_one(images: Tensor, crops: list[_Crop], size: int) -> Tensor:
 
 
 def _cut_together(images: Tensor, crops: list[_Crop], windows: Tensor, size: int) -> Tensor:
-    antialias = torch.tensor([crop.antialias for crop in crops]).to(images.device, non_blocking=True).view(-1, 1, 1, 1)
+    antialias = to_device(torch.tensor([crop.antialias for crop in crops]), images.device).view(-1, 1, 1, 1)
     views = torch.where(antialias, maps_in_view(images, windows, size), _sampled(images, windows, size))
     return views.round_().to(torch.uint8, memory_format=torch.channels_last)
 
@@ -119,7 +124,7 @@ def _sampled(maps: Tensor, windows: Tensor, side: int) -> Tensor:
 
 
 def _turned(windows: Tensor, degrees: float) -> Tensor:
-    angles = ((2 * torch.rand(len(windows)) - 1) * math.radians(degrees)).to(windows.device, non_blocking=True)
+    angles = to_device((2 * torch.rand(len(windows)) - 1) * math.radians(degrees), windows.device)
     cos, sin = angles.cos()[:, None], angles.sin()[:, None]
     across, down = windows[:, 0, :2], windows[:, 1, :2]
     turned = torch.stack([cos * across - sin * down, sin * across + cos * down], 1)
@@ -127,7 +132,7 @@ def _turned(windows: Tensor, degrees: float) -> Tensor:
 
 
 def _contrasted(images: Tensor, strength: float) -> Tensor:
-    factors = (1 + (2 * torch.rand(len(images), 1, 1, 1) - 1) * strength).to(images.device, non_blocking=True)
+    factors = to_device(1 + (2 * torch.rand(len(images), 1, 1, 1) - 1) * strength, images.device)
     values = images.float()
     greys = values.mean((1, 2, 3), keepdim=True)
     return values.sub_(greys).mul_(factors).add_(greys + 0.5).clamp_(0, 255).to(torch.uint8)
@@ -137,7 +142,7 @@ def _tinted(images: Tensor, strength: float) -> Tensor:
     """Varies exposure and contrast, and white balance only a little: colour often is the class."""
 
     def spread(channels: int) -> Tensor:
-        return ((2 * torch.rand(len(images), channels, 1, 1) - 1) * strength).to(images.device, non_blocking=True)
+        return to_device((2 * torch.rand(len(images), channels, 1, 1) - 1) * strength, images.device)
 
     gain = along_rows(1 + spread(1) + spread(3) / 4, images.shape[-1])
     return images.float().mul_(gain).add_(50 * spread(1) + 0.5).clamp_(0, 255).to(torch.uint8)

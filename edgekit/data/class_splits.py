@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.data.readers.layouts import few_shot_folders, find_splits, training_part
+from edgekit.data.readers.columns import column_choice
+from edgekit.data.readers.layouts import Part, few_shot_folders, find_splits, folder_part, training_part
 from edgekit.runtime.errors import EdgekitError, first_line
-from edgekit.runtime.inputs.class_folders import read_classes
 from edgekit.runtime.inputs.files import visible_entries
 from edgekit.runtime.inputs.labels import LabelledPhoto, class_name
+from edgekit.settings.recipe import DataSettings
 
 Photos = list[LabelledPhoto]
 ClassSplits = dict[str, Photos]  # base, val and novel
@@ -21,26 +22,34 @@ _USUAL_WAY = 5
 
 
 def fixed_splits(root: Path, protocol: str = "rsad") -> ClassSplits | None:
-    """The splits that the folder itself lays down, if it does. The novel classes never depend on `protocol`."""
+    """The splits of a folder that is laid out for few-shot work. The novel classes never depend on `protocol`."""
     entries = {entry.name.lower(): Path(entry.path) for entry in visible_entries(root)} if root.is_dir() else {}
     if "cub_200_2011" in entries:
         return fixed_splits(entries["cub_200_2011"], protocol)
     if official := _official_photos(entries):
         return _by_index(official, _VAL_CLASSES[protocol], root)
     if entries and (folders := few_shot_folders(root)):
-        return {split: read_classes(folders[split]) if split in folders else [] for split in ("base", "val", "novel")}
-    found = {split: part.photos() for split, part in find_splits(root).items()}
+        return {split: _classes_in(folders[split]) if split in folders else [] for split in ("base", "val", "novel")}
+    return None
+
+
+def disjoint_splits(parts: dict[str, Part]) -> ClassSplits | None:
+    """Usual splits serve as well, if the training part shares no class with the others."""
+    found = {split: part.photos() for split, part in parts.items()}
     others = found.get("val", []) + found.get("test", [])
     if "train" in found and others and not _names(found["train"]) & _names(others):
         return {"base": found["train"], "val": found.get("val", []), "novel": found.get("test", [])}
     return None
 
 
-def training_splits(root: Path, protocol: str, seed: int) -> tuple[Photos, Photos]:
-    """The base and the validation photos. The novel ones are never returned, so training cannot reach them."""
-    splits = fixed_splits(root, protocol)
+def training_splits(root: Path, settings: DataSettings, seed: int) -> tuple[Photos, Photos, str]:
+    """The base photos, the validation photos, and their labels' origin. Training never gets the novel ones."""
+    splits, origin = fixed_splits(root, settings.protocol), f"the folders in {root}"
     if splits is None:
-        photos = training_part(root, find_splits(root)).photos()
+        parts = find_splits(root, column_choice(settings))
+        splits, origin = disjoint_splits(parts), training_part(root, parts).labelled.origin
+    if splits is None:
+        photos = training_part(root, parts).labelled.photos
         splits = {
             "val": [],
             **dict(zip(("base", "novel"), _set_aside(photos, _NOVEL_SHARE, seed, 4, root), strict=True)),
@@ -52,7 +61,14 @@ def training_splits(root: Path, protocol: str, seed: int) -> tuple[Photos, Photo
             )
     if len(_names(splits["val"])) == 1:
         raise EdgekitError(f"{root} has one validation class, and episodes need two. Add one, or remove val/.")
-    return (splits["base"], splits["val"]) if splits["val"] else _set_aside(splits["base"], _VAL_SHARE, seed, 2, root)
+    base, val = (
+        (splits["base"], splits["val"]) if splits["val"] else _set_aside(splits["base"], _VAL_SHARE, seed, 2, root)
+    )
+    return base, val, origin
+
+
+def _classes_in(folder: Path) -> Photos:
+    return folder_part(folder).photos()
 
 
 def _names(photos: Photos) -> set[str]:
@@ -101,7 +117,7 @@ def _official_photos(entries: dict[str, Path]) -> Photos:
         folders = [entry.name for entry in visible_entries(entries["images"]) if entry.is_dir()]
         is_dogs = bool(folders) and all(name.startswith("n02") for name in folders)
         if is_dogs or "image_class_labels.txt" in entries or "classes.txt" in entries:
-            return read_classes(entries["images"])
+            return _classes_in(entries["images"])
     return []
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 from edgekit import distributed
 from edgekit.data.cache import cached, fingerprint, in_batches
-from edgekit.runtime.arrays import Indices, Pixels
+from edgekit.runtime.arrays import Floats, Indices, Pixels
 from edgekit.runtime.errors import PhotoError
 from edgekit.runtime.inputs.photos import Preprocessing, prepare_many
 from edgekit.runtime.storage.documents import sha256
@@ -65,3 +65,12 @@ def file_identity(path: Path) -> tuple[object, ...]:
         return (str(path),)
     # The change time also catches an edit that restored the modification time.
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, path.name
+
+
+def mean_colours(thumbnails: Pixels, grid: int) -> Floats:
+    """Mean colours, [photos, grid * grid * 3]."""
+    count, side = thumbnails.shape[:2]
+    rows = thumbnails.reshape(count, grid, side // grid, -1).sum(2, np.uint16)
+    sums = rows.reshape(count, grid, grid, side // grid, 3).sum(3, np.uint16)
+    means: Floats = sums.reshape(count, -1) * np.float32((grid / side) ** 2)
+    return means

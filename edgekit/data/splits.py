@@ -4,13 +4,13 @@ from collections import Counter
 
 import numpy as np
 
-from edgekit.runtime.arrays import Indices
+from edgekit.runtime.arrays import Flags, Indices
 
 
 def hold_out(labels: Indices, fraction: float, seed: int, groups: Indices | None = None) -> tuple[Indices, Indices]:
     """Positions for training and for validation. A class gives at least one photo, but never its last.
 
-    The photos of a group stay together. A group that spans classes, or is most of one, trains.
+    The photos of a group stay together. A group that is most of a class trains.
     """
     random = np.random.default_rng(seed)
     groups = np.arange(len(labels)) if groups is None else groups
@@ -25,7 +25,26 @@ def hold_out(labels: Indices, fraction: float, seed: int, groups: Indices | None
         if own and not taken:  # every group is larger than what is wanted
             smallest = min(own, key=sizes.__getitem__)
             held[smallest] = 2 * sizes[smallest] <= len(members)
+    _hold_spanning_groups(held, labels, groups, fraction, random)
     return np.flatnonzero(~held[groups]), np.flatnonzero(held[groups])
+
+
+def _hold_spanning_groups(
+    held: Flags, labels: Indices, groups: Indices, fraction: float, random: np.random.Generator
+) -> None:
+    """Adds groups that span classes, such as a patient's, while they bring the classes nearer to their shares."""
+    sizes = np.bincount(labels)
+    wanted, taken = np.maximum(sizes * fraction, 1), np.bincount(labels[held[groups]], minlength=len(sizes))
+    spanning = np.flatnonzero(np.bincount(np.unique(np.stack([groups, labels]), axis=1)[0]) > 1)
+    rows = np.flatnonzero(np.isin(groups, spanning))
+    members = by_class(groups[rows])
+    for position in random.permutation(len(spanning)):
+        own = rows[members[position]]
+        classes, counts = np.unique(labels[own], return_counts=True)
+        before, after = taken[classes], taken[classes] + counts
+        helps = np.abs(after / wanted[classes] - 1).sum() < np.abs(before / wanted[classes] - 1).sum()
+        if (helps or not before.any()) and (2 * after <= sizes[classes]).all():
+            held[groups[own[0]]], taken[classes] = True, after
 
 
 def with_rare_repeated(rows: Indices, labels: Indices) -> Indices:

@@ -15,6 +15,7 @@ from edgekit.runtime.bundle.manifest import BUNDLE_FORMAT, Accuracy, Manifest
 from edgekit.runtime.bundle.references import TOLERANCES
 from edgekit.runtime.bundle.writing import complete_bundle
 from edgekit.runtime.engines import may_saturate
+from edgekit.runtime.inputs.depth import FULL_RANGE
 from edgekit.runtime.inputs.photos import PAD_COLOUR
 from edgekit.runtime.scoring.support import Scorer, SupportRunner
 from edgekit.runtime.storage.documents import copy_files
@@ -73,11 +74,13 @@ def write_bundle(
         profile=options.profile.model_dump(),
         versions=library_versions("torch", *target.packages),
     )
+    levels = None if run.preprocessing.levels == FULL_RANGE else run.preprocessing.levels
     # No text of the user's goes into the README: class names stay data, in labels.txt.
     readme = _templates.get_template(f"{target.name}/readme.md.j2").render(
         manifest=manifest,
         few_shot=run.has_prototype_classes,
-        bare_engine=not run.has_prototype_classes,
+        bare_engine=not run.has_prototype_classes and not levels,
+        levels=levels,
         may_saturate=may_saturate(file.model),
         batch="batch" if encoder.takes_batches else 1,
         size=run.preprocessing.size,

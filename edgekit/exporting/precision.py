@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Literal, NamedTuple, NoReturn
 
@@ -44,6 +44,7 @@ class Candidate:
     engine: str
     stands_in_for: str | None
     timed_on: str | None = None  # the device, if it was not this machine
+    conclusive: bool = True  # false if the interval of the drop includes the limit
     outcome: Outcome = "acceptable"
     verdict: str = ""  # the outcome in words
 
@@ -107,6 +108,16 @@ class PrecisionSearch:
         if chosen is reference and not forced and len(self._tried) > 1:
             reason = "nothing smaller is worth it"
         reference.candidate.verdict = reference.candidate.verdict or "the reference"
+        if not chosen.candidate.conclusive:
+            reason += ", on thin evidence"
+            log.warning(
+                "%d photos are too few to prove that %s loses at most %g points. It may lose up to %.1f. "
+                "Train with more validation photos, or export with --precision fp32.",
+                self.evidence.photo.max() + 1,
+                chosen.candidate.precision,
+                self.max_drop,
+                chosen.candidate.accuracy.drop + chosen.candidate.accuracy.drop_ci95,
+            )
         chosen.candidate.conclude("chosen", f"chosen: {reason}")
         return Selection(chosen.candidate, chosen.file, [entry.candidate for entry in self._tried], self._sensitivity)
 
@@ -154,6 +165,7 @@ class PrecisionSearch:
         runner = file.open_runner()
         outputs = self.evidence.runner(runner).run_all(self.evidence.views)
         accuracy = self.evidence.compare(outputs, self._tried[0].outputs if self._tried else outputs)
+        accuracy = accuracy if self._tried else replace(accuracy, drop_ci95=0.0)  # the reference loses nothing
         candidate = Candidate(
             precision=file.model.precision,
             method=method,
@@ -164,8 +176,10 @@ class PrecisionSearch:
             engine=runner.engine,
             stands_in_for=runner.stands_in_for,
         )
+        candidate.conclusive = not self._tried or accuracy.is_conclusive(self.max_drop)
         if not accuracy.within(self.max_drop):
-            candidate.conclude("inaccurate", f"loses more than {self.max_drop:g} points")
+            verb = "loses" if candidate.conclusive else "may lose"
+            candidate.conclude("inaccurate", f"{verb} more than {self.max_drop:g} points")
         if self.device_timer is None:
             rivals = [self.float_file, file] if self._tried else [file]
             times = race([rival.open_runner(1) for rival in rivals], self.evidence.views[:1], _TIMING_SECONDS)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,8 @@ from edgekit.models.attention import Attention
 from edgekit.models.backbones import Source, create_backbone
 from edgekit.runtime.arrays import Outputs
 from edgekit.runtime.errors import EdgekitError, first_line
+
+Placed = TypeVar("Placed", bound=nn.Module)
 
 
 class Scores(NamedTuple):
@@ -60,6 +62,13 @@ class _Attended(nn.Module):
         return self.forward_head(self.forward_features(images))
 
 
+def placed(model: Placed, device: torch.device) -> Placed:
+    """Without channels-last on Apple's GPUs, where some releases of torch get its batch norm's gradients wrong."""
+    if device.type == "mps":
+        model.to(memory_format=torch.contiguous_format)
+    return model.to(device)
+
+
 class Normalise(nn.Module):
     mean: Tensor
     scale: Tensor
@@ -72,7 +81,7 @@ class Normalise(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         mean, scale = (along_rows(values, images.shape[-1]) for values in (self.mean, self.scale))
         normalised: Tensor = (images.float() - mean) * scale
-        return normalised
+        return normalised.contiguous() if images.device.type == "mps" else normalised  # see `placed`
 
 
 class Classifier(nn.Module):

@@ -59,7 +59,7 @@ class Address:
 class Connection:
     def __init__(self, host: str, ssh: "subprocess.Popen[bytes]", complaints: IO[bytes]) -> None:
         self.host, self._ssh, self._complaints = host, ssh, complaints
-        self._connected = False
+        self.connected = False
 
     def ask(self, request: dict[str, Any], seconds: float, payload: bytes = b"") -> dict[str, Any]:
         return self.exchange(f"{json.dumps(request)}\n".encode() + payload, seconds)
@@ -80,7 +80,7 @@ class Connection:
                 sink.flush()
             for line in cast(IO[bytes], self._ssh.stdout):
                 if line.startswith(agent.REPLY.encode()) and line.endswith(b"\n"):
-                    self._connected = True
+                    self.connected = True
                     return dict(json.loads(line[len(agent.REPLY) :]))
             self._ssh.wait()
         finally:
@@ -96,7 +96,7 @@ class Connection:
             return EdgekitError(
                 f"{self.host} has no such Python ({said}). Install it, or add ?python=PATH to --device."
             )
-        if not self._connected:
+        if not self.connected:
             return EdgekitError(f"Cannot connect to {self.host}: {said}. Check that plain `ssh` reaches it.")
         if self._ssh.returncode == _SSH_FAILED:
             return EdgekitError(f"The connection to {self.host} was lost ({said or 'ssh ended'}). Try again.")

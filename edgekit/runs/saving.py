@@ -12,14 +12,15 @@ from edgekit.data.dataset import TrainingData
 from edgekit.data.sample import Sample
 from edgekit.runs.document import RUN_FORMAT, LatencyBudget, Metrics, RunDocument, library_versions
 from edgekit.runs.reading import DIAGNOSTICS, SAMPLE, SPLIT, WEIGHTS
+from edgekit.runtime.scoring.support import SUPPORT_FILE
 from edgekit.runtime.storage.documents import RUN_FILE, write_json
-from edgekit.runtime.storage.staging import staged
+from edgekit.runtime.storage.staging import RESUME_FOLDER, staged
 from edgekit.settings.loading import merged
 from edgekit.settings.recipe import RECIPE_FILE, Recipe
 from edgekit.tasks.base import Task
-from edgekit.training.checkpoints import RESUME_FOLDER
 from edgekit.training.compute import Compute
 
+RUN_FILES = (WEIGHTS, SAMPLE, SPLIT, DIAGNOSTICS, SUPPORT_FILE, RECIPE_FILE, "NOTICE.txt")
 _NOTICE = """\
 This folder is an edgekit run. It contains photos: photos.safetensors holds the pixels of a sample of the
 training and validation photos, the report shows some, and split.json names them all.

@@ -19,6 +19,13 @@ class PhotoError(EdgekitError):
     """One photo cannot be read; the others may be fine."""
 
 
+class FileError(EdgekitError, OSError):
+    """A full disk, a missing permission or the like. It keeps the `errno`."""
+
+    def __str__(self) -> str:
+        return str(self.strerror)
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence that points from a mistyped word to what exists."""
     known = sorted(choices)
@@ -44,19 +51,30 @@ def missing_library(error: ImportError) -> str:
 
 
 @contextmanager
+def explaining_os_errors() -> Iterator[None]:
+    """A full disk or a missing permission is the user's to fix too. Also works as a decorator."""
+    try:
+        yield
+    except FileError:
+        raise
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            message = f"{message.rstrip('.')}. Free some space, or run `edgekit cache --clear`, and repeat the command."
+        raise FileError(error.errno, message) from error
+
+
+@contextmanager
 def reported() -> Iterator[None]:
     """Ends a command that meets a user's mistake with one message, and status 2."""
     try:
-        yield
+        with explaining_os_errors():
+            yield
         return
     except EdgekitError as error:
         message = str(error)
     except ImportError as error:
         message = missing_library(error)
-    except OSError as error:  # a full disk, a missing permission: the user's to fix too
-        message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            message = f"{message.rstrip('.')}. Free some space, or run `edgekit cache --clear`, and repeat the command."
     print(f"Error: {message.strip()}", file=sys.stderr)
     sys.exit(2)
 

@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import Any, Iterable, Iterator, Sequence
 
 import numpy as np
-from PIL import Image
 
 from edgekit.runtime.arrays import Floats, Outputs, Pixels
 from edgekit.runtime.attribution import engine_of
 from edgekit.runtime.bundle.reading import Bundle
 from edgekit.runtime.bundle.writing import save_enrolled
 from edgekit.runtime.engines.base import BATCH_SIZE, EngineOptions
-from edgekit.runtime.errors import EdgekitError, PhotoError
+from edgekit.runtime.errors import EdgekitError, PhotoError, explaining_os_errors
 from edgekit.runtime.inputs.files import expand_photos
-from edgekit.runtime.inputs.labels import class_name
+from edgekit.runtime.inputs.labels import class_name, folded, tidied
 from edgekit.runtime.inputs.photos import Photo, prepare, prepare_many
 from edgekit.runtime.logs import log
 from edgekit.runtime.model import Model
@@ -50,7 +49,7 @@ class Prediction:
 
 
 class Predictor:
-    """Loads a bundle once and classifies files, Pillow images or uint8 [height, width, 3] arrays.
+    """Loads a bundle once and classifies files, their bytes, Pillow images or uint8 [height, width, 3] arrays.
 
     Arrays are RGB unless `channel_order` is "bgr", as OpenCV's are. `threads` 0 uses all cores.
     """
@@ -88,7 +87,8 @@ class Predictor:
 
     def stream(self, photos: Photo | Iterable[Photo], channel_order: str = "rgb") -> Iterator[Prediction]:
         """As `predict`, in constant memory."""
-        sources, to_decode = tee(_as_many(photos))
+        many = _as_many(photos)
+        sources, to_decode = (many, many) if isinstance(many, Sequence) else tee(many)
         decoded = prepare_many(to_decode, self.model.preprocessing, channel_order, self._options.threads)
         pairs = zip(sources, decoded)
         while True:
@@ -113,7 +113,7 @@ class Predictor:
         if not isinstance(runner, SupportRunner):
             runner = SupportRunner(runner, self._scorer or self.model.open_scorer(self._options))
         support, classes = (runner.scorer.support.emptied(), []) if replace else (runner.scorer.support, self.classes)
-        alike = [known for known in classes if known.casefold() == name.casefold()]
+        alike = [known for known in classes if folded(tidied(known)) == folded(tidied(name))]
         name = alike[0] if len(alike) == 1 else name
         position = [*classes, name].index(name)
         if position < support.settings.trained:
@@ -127,6 +127,7 @@ class Predictor:
         self.runner = SupportRunner(runner.encoder, self._scorer)
         self.classes = [*classes, name][: len(support.counts)]
 
+    @explaining_os_errors()
     def save(self, out: str | Path, force: bool = False) -> None:
         """Writes a bundle with the enrolled classes."""
         with claimed(Path(out), MANIFEST, force):
@@ -177,8 +178,9 @@ def _opened(model: str | Path | Model) -> Model:
 
 
 def _as_many(photos: Any) -> Iterable[Photo]:
-    single_array = isinstance(photos, np.ndarray) and photos.ndim != 4
-    many: Iterable[Photo] = [photos] if single_array or isinstance(photos, (str, Path, Image.Image)) else photos
+    is_single = isinstance(photos, (str, bytes, bytearray, memoryview)) or hasattr(photos, "read")
+    is_single = is_single or (photos.ndim != 4 if isinstance(photos, np.ndarray) else not isinstance(photos, Iterable))
+    many: Iterable[Photo] = [photos] if is_single else photos
     return many
 
 

@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from edgekit.runtime.errors import EdgekitError, look_up, suggestion
 
+_DEEPEST, _MOST_BYTES = 8, 100_000
+
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
@@ -17,15 +19,45 @@ class Strict(BaseModel):
 Settings = TypeVar("Settings", bound=Strict)
 
 
-class _Loader(yaml.SafeLoader):
-    """PyYAML would let the last of two equal keys win silently."""
+class _Loader(yaml.BaseLoader):
+    """Leaves every value as text, for pydantic to read by its key's type: YAML itself would turn 064 into 52."""
+
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event: Any = self.peek_event()  # type: ignore[no-untyped-call]
+        if self.depth > _DEEPEST:
+            raise _problem("it is nested too deeply", event)
+        # Aliases of aliases of lists would grow without bound.
+        if isinstance(event, yaml.AliasEvent) and isinstance(self.anchors.get(str(event.anchor)), yaml.CollectionNode):
+            raise _problem("an alias may stand only for a single value", event)
+        if getattr(event, "tag", None) not in (None, "!", "tag:yaml.org,2002:str"):
+            raise _problem("tags are not allowed", event)
+        self.depth += 1
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def construct_scalar(self, node: yaml.ScalarNode) -> Any:
+        is_null = not node.style and node.value.lower() in ("", "~", "null")
+        return None if is_null else super().construct_scalar(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        keys = [key.value for key, _ in node.value]
-        for position, (key, _) in enumerate(node.value):
-            if key.value in keys[:position]:
-                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+        """PyYAML would let the last of two equal keys win silently."""
+        seen = set()
+        for key, _ in node.value:
+            if (name := _key(str(key.value))) in seen:
+                raise _problem(f"'{key.value}' is given twice", key)
+            seen.add(name)
         return super().construct_mapping(node, deep)
+
+
+def _problem(text: str, place: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=text, problem_mark=place.start_mark)
+
+
+def _key(spelled: str) -> str:
+    return spelled.strip().lower().replace("-", "_")
 
 
 def shipped(folder: str) -> dict[str, Path]:
@@ -51,12 +83,13 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise EdgekitError(f"--set takes KEY=VALUE, such as train.lr=0.002, not '{assignment}'.")
-        # Left as text for pydantic to read by the key's type: YAML would turn a folder `010` into 8.
         values[key] = None if value.strip().lower() in ("", "null") else value.strip()
     return values
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _MOST_BYTES:
+        raise EdgekitError(f"{path} is larger than {_MOST_BYTES // 1000} kB, so it is no file of settings.")
     try:
         values = yaml.load(path.read_bytes(), _Loader) or {}
     except yaml.YAMLError as error:
@@ -72,7 +105,9 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     """`base` with `changes` laid over it, section by section. A key may be dotted: `train.epochs`."""
     result = dict(base)
     for dotted, value in changes.items():
-        key, _, rest = str(dotted).strip().lower().replace("-", "_").partition(".")
+        key, _, rest = _key(str(dotted)).partition(".")
+        if rest.count(".") > _DEEPEST:
+            raise EdgekitError(f"There is no key '{dotted[:60]}'. See `edgekit recipes`.")
         value = {rest: value} if rest else value
         section = result.get(key)
         if isinstance(value, Mapping):

@@ -17,7 +17,7 @@ class Method:
 _DISTILLATION = ("budget", "teacher", "losses", "data.unlabeled", "student.freeze", "augment.cutmix", "train.head_lr")
 _EPISODES = ("episodes", "pretrain", "data.protocol")
 METHODS = {
-    "distill": Method("classification", False, (*_DISTILLATION, "data.val_fraction")),
+    "distill": Method("classification", False, (*_DISTILLATION, "data.val_fraction", "adapt")),
     "fewshot": Method("fewshot", False, (*_DISTILLATION, "data.protocol", "episodes.shot", "episodes.val_count")),
     "protonet": Method("fewshot", True, _EPISODES),
     "rsad": Method("fewshot", True, (*_EPISODES, "rsad", "masks", "teacher.model", "teacher.weights", "teacher.size")),

@@ -16,7 +16,7 @@ class Profile(Strict):
     hardware: list[Literal["x86", "x86-vnni", "arm"]]
     prefer: list[Precision]
     activations: Literal["uint8", "int8", "int8-symmetric"]
-    weight_bits: Literal[7, 8]
+    weight_bits: Annotated[int, Field(ge=7, le=8)]
     range_estimator: Literal["mse", "percentile", "minmax"]
     samples: Annotated[int, Field(ge=1, le=4096)]
     phone: bool

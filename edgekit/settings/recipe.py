@@ -47,6 +47,10 @@ Decay = Literal["linear", "constant"] | Annotated[list[Share], BeforeValidator(_
 class DataSettings(Strict):
     path: Name | None
     unlabeled: Name | None
+    file_column: Name | None
+    label_column: Name | None
+    split_column: Name | None
+    group_column: Name | None
     find_copies: bool
     val_fraction: Annotated[float, Field(gt=0, lt=1)]
     fit: Literal["crop", "pad"]
@@ -176,6 +180,7 @@ class Recipe(Strict):
     method: Annotated[str, AfterValidator(_known_method)]
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     report: bool
+    adapt: bool
     budget: BudgetSettings
     data: DataSettings
     teacher: TeacherSettings
@@ -196,6 +201,9 @@ class Recipe(Strict):
     @property
     def on_episodes(self) -> bool:
         return METHODS[self.method].on_episodes
+
+    def changed(self, changes: Mapping[str, Any]) -> "Recipe":
+        return validated(Recipe, merged(self.model_dump(), changes), "Settings")
 
     def own_keys(self) -> dict[str, Any]:
         """The values of the keys that its method offers, by dotted name."""

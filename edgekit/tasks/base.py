@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from torch import nn
@@ -46,10 +45,6 @@ class Task(ABC):
     @property
     def decision(self) -> TopClass:
         return DECISIONS[self.name]
-
-    @staticmethod
-    @abstractmethod
-    def load_data(root: Path, recipe: Recipe, stored_side: int) -> TrainingData: ...
 
     @classmethod
     @abstractmethod

@@ -34,7 +34,11 @@ class Comparison:
     changed_photos: int
 
     def within(self, max_drop: float) -> bool:
-        return self.drop <= max_drop or self.changed_photos <= 2
+        return self.drop <= max_drop
+
+    def is_conclusive(self, max_drop: float) -> bool:
+        """Whether the whole interval lies on one side of the limit."""
+        return self.drop + self.drop_ci95 <= max_drop or self.drop - self.drop_ci95 > max_drop
 
 
 class ViewSettings(NamedTuple):
@@ -111,4 +115,6 @@ class Evidence:
 def _mean_with_interval(values: Floats, photo: Indices) -> tuple[float, float]:
     """In points. Views of one photo are not independent, so photos are what counts."""
     per_photo = 100 * np.bincount(photo, values) / np.bincount(photo)
-    return float(per_photo.mean()), float(1.96 * per_photo.std() / math.sqrt(max(len(per_photo) - 1, 1)))
+    half_width = float(1.96 * per_photo.std() / math.sqrt(max(len(per_photo) - 1, 1)))
+    # Few photos prove little even if none changed, so no interval is narrower than one photo is worth.
+    return float(per_photo.mean()), max(half_width, 50 / len(per_photo))

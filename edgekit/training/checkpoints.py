@@ -17,9 +17,8 @@ from edgekit.data.cache import fingerprint
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.storage.documents import write_atomically, write_json
 from edgekit.runtime.storage.schema import from_json
+from edgekit.runtime.storage.staging import RESUME_FOLDER
 from edgekit.training.loop import Epoch
-
-RESUME_FOLDER = ".edgekit-resume"
 
 
 @dataclass

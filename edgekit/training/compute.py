@@ -55,7 +55,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def fast_gradients(model: nn.Module, compute: Compute) -> Iterator[None]:
-    """Reroutes the convolutions whose gradients are slow on this CPU."""
+    """Reroutes the convolutions whose gradients are slow or unsafe on this CPU."""
     layers = [layer for layer in model.modules() if compute.device.type == "cpu" and type(layer) is nn.Conv2d]
     detours = {layer: detour for layer in layers if (detour := _detour(layer, compute.dtype))}
     for layer, detour in detours.items():
@@ -68,10 +68,17 @@ def fast_gradients(model: nn.Module, compute: Compute) -> Iterator[None]:
 
 
 def _detour(layer: nn.Conv2d, dtype: torch.dtype) -> Callable[[nn.Conv2d, Tensor], Tensor] | None:
+    if layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.padding == (0, 0):
+        return _subsampled  # with AVX2, the channels-last backward pass of these crashes the process
     if dtype == torch.bfloat16 and is_depthwise(layer) and layer.stride != (1, 1):
         return _in_float  # in bf16, two such layers take longer than the rest of a MobileNet
     is_pointwise = (layer.kernel_size, layer.stride, layer.padding, layer.groups) == ((1, 1), (1, 1), (0, 0), 1)
     return _pointwise if is_pointwise and torch.backends.cpu.get_cpu_capability() == "AVX2" else None
+
+
+def _subsampled(layer: nn.Conv2d, maps: Tensor) -> Tensor:
+    kept = maps[:, :, :: layer.stride[0], :: layer.stride[1]]
+    return nn.functional.conv2d(kept, layer.weight, layer.bias, groups=layer.groups)
 
 
 def _in_float(layer: nn.Conv2d, maps: Tensor) -> Tensor:

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgekit.data.augment import as_images, random_views, resized
+from edgekit.data.augment import as_images, random_views, resized, to_device
 from edgekit.data.dataset import TrainingData
 from edgekit.data.episodes import Episodes
 from edgekit.evaluation.metrics import Validation
 from edgekit.methods.episodic import FewShotModel
 from edgekit.methods.rsad import saliency_guidance
+from edgekit.models.classifier import placed
 from edgekit.runtime.arrays import Indices, Pixels
 from edgekit.runtime.logs import log
 from edgekit.settings.recipe import Recipe
@@ -57,7 +58,7 @@ class EpisodicTraining:
         self._validate = validate
         self._model, self._peer, self._masks, self._data, self._recipe = model, peer, masks, data, recipe
         self._best = deepcopy(model).requires_grad_(False)
-        self._state = nn.ModuleList([model, self._best, *([peer] if peer else [])]).to(device).eval()
+        self._state = placed(nn.ModuleList([model, self._best, *([peer] if peer else [])]), device).eval()
         self._compute, self._labels = pick_compute(device, recipe.train.precision), data.labels[data.train]
         wanted = recipe.episodes
         self._episodes = episodes = Episodes.at_most(self._labels, wanted.way, wanted.shot, wanted.queries)
@@ -146,7 +147,7 @@ class EpisodicTraining:
 
     def _classification_losses(self, learners: nn.ModuleList, rows: Indices) -> dict[str, Tensor]:
         images = self._views(rows)
-        labels = torch.from_numpy(self._labels[rows]).to(images.device, non_blocking=True)
+        labels = to_device(torch.from_numpy(self._labels[rows]), images.device)
         logits = [learner.get_submodule("classifier")(images).logits.float() for learner in learners]
         return {
             name: functional.cross_entropy(each, labels) for name, each in zip(("ce", "peer_ce"), logits, strict=False)

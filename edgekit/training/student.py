@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from edgekit import distributed
-from edgekit.data.augment import as_images, cut_mixed, random_views, resized
+from edgekit.data.augment import as_images, cut_mixed, random_views, resized, to_device
 from edgekit.data.dataset import TrainingData
 from edgekit.data.sample import SUSPECT_SAMPLE, TRAIN_SAMPLE, VAL_SAMPLE
 from edgekit.data.splits import balanced_sample, with_rare_repeated
 from edgekit.evaluation.metrics import Validation
 from edgekit.methods.distillation import Distillation
 from edgekit.models.backbones import RANDOM
-from edgekit.models.classifier import Classifier
+from edgekit.models.classifier import Classifier, placed
 from edgekit.models.freezing import freeze_depthwise, freeze_until_stride
 from edgekit.models.norms import recentre
 from edgekit.runtime.arrays import Indices
@@ -62,7 +62,7 @@ class StudentTraining:
         self._history = History()
         torch.manual_seed(recipe.seed)
         example = teacher.scores(data.train[:1], device) if teacher else None
-        self.method = Distillation(student, recipe.losses, example).to(device).eval()
+        self.method = placed(Distillation(student, recipe.losses, example), device).eval()
         self._student = student
         self._compute = pick_compute(device, recipe.train.precision)
         is_live = device.type == "cuda" if recipe.teacher.live == "auto" else recipe.teacher.live
@@ -180,7 +180,7 @@ class StudentTraining:
             images, windows = random_views(images, size, self._recipe.augment)
             if self._teacher and self._history.teacher_dismissed_after is None:
                 teacher = self._teacher.scores(rows, self._device)
-        labels = self._labels[rows].to(self._device, non_blocking=True)
+        labels = to_device(self._labels[rows], self._device)
         is_mixed = done < _UNMIXED_FROM and torch.rand(()) < self._recipe.augment.cutmix
         images, strip = cut_mixed(images) if is_mixed else (images, None)
         losses: dict[str, Tensor] = self.method(images, labels, teacher, windows, strip)

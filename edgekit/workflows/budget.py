@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from edgekit.data.readers.columns import column_choice
 from edgekit.data.readers.layouts import find_splits, training_part
 from edgekit.exporting.quantize.graph import Graph
 from edgekit.exporting.quantize.int8 import Int8Model
@@ -75,7 +76,12 @@ def _search(root: Path, recipe: Recipe, options: list[tuple[str, int]]) -> tuple
         raise _not_the_real_device(target)
     width = _FEW_SHOT_WIDTH
     if not TASKS[recipe.task].has_prototype_classes:
-        width = len({photo.label for photo in training_part(root, find_splits(root)).photos()})
+        width = len(
+            {
+                photo.label
+                for photo in training_part(root, find_splits(root, column_choice(recipe.data))).labelled.photos
+            }
+        )
     limit = _HEADROOM * (budget.ms or 0)
     with reach(budget.device, [target.name]) if budget.device else nullcontext() as board:
         clock = _Clock(recipe, target, board, width, limit)

@@ -1,26 +1,27 @@
 """`edgekit check`: what the data holds, and what is wrong with it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from edgekit.data.class_splits import fixed_splits
-from edgekit.data.duplicates import copy_groups
-from edgekit.data.pixels import decode_cached
-from edgekit.data.readers.layouts import UNSPLIT, find_splits
+from edgekit.data.loading import SURVEYS, DataRequest
 from edgekit.data.splits import by_class
-from edgekit.runtime.inputs.labels import LabelledPhoto, folded
-from edgekit.runtime.inputs.photos import Preprocessing
+from edgekit.runtime.inputs.labels import LabelledPhoto, folded, some_of
+from edgekit.settings.recipe import load_recipe
 
-_DECODED = Preprocessing(128)
 _IMBALANCE_WORTH_SAYING = 10
 
 
 @dataclass(frozen=True)
 class CheckResult:
+    classes: list[str]
+    labels_from: str
+    recipe: str  # the one that the data was checked for
+    train_count: int  # after `distill` has set photos aside
+    val_count: int
     counts: dict[str, dict[str, int]]  # split: class: readable photos
     unreadable: dict[str, str]  # path: cause
     # Each entry lists the copies of one picture.
@@ -30,54 +31,60 @@ class CheckResult:
     remarks: list[str]
 
 
-def check(data: str | Path) -> CheckResult:
-    """Reads every photo of `data`, which is anything that `distill` takes."""
-    splits = _splits(Path(data))
-    photos = [(split, photo) for split, own in splits.items() for photo in own]
-    decoded = decode_cached([photo.path for _, photo in photos], _DECODED, only_thumbnails=True)
-    readable = np.flatnonzero([photo.path not in decoded.unreadable for _, photo in photos])
-    groups = by_class(copy_groups(decoded.thumbnails[readable])) if len(readable) else []
-    copies = [[photos[row] for row in readable[group]] for group in groups if len(group) > 1]
-    found = Counter((photos[row][0], photos[row][1].label) for row in readable)
-    counts = {split: {p.label: found[split, p.label] for p in own} for split, own in splits.items()}
+def check(
+    data: str | Path,
+    *,
+    recipe: str | Path | None = None,
+    label_column: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> CheckResult:
+    """Reads and splits `data` as `distill` would with these options, and raises what that would raise.
+
+    Without a `recipe`, a folder that is laid out for few-shot work is checked for `fewshot`.
+    """
+    root = Path(data).expanduser()
+    by_class_layout = fixed_splits(root) if recipe is None else None
+    recipe = recipe or ("fewshot" if by_class_layout else "default")
+    settings = load_recipe(
+        recipe, {**(overrides or {}), **({"data.label_column": label_column} if label_column else {})}
+    )
+    survey = SURVEYS[settings.task](DataRequest(root, settings.preprocessing, settings.data, settings.seed, None))
+    splits = survey.splits | ({"novel": by_class_layout["novel"]} if by_class_layout else {})
+    counts = {
+        split: dict.fromkeys((p.label for p in photos), 0)
+        | Counter(p.label for p in photos if p.path not in survey.unreadable)
+        for split, photos in splits.items()
+        if photos
+    }
+    groups = by_class(survey.copies.alike) if survey.copies else []
+    copies = [[survey.photos[row] for row in group] for group in groups if len(group) > 1]
 
     def paths(group: list[tuple[str, LabelledPhoto]]) -> list[str]:
-        return [photo.path for _, photo in group]
+        return sorted(photo.path for _, photo in group)
 
     return CheckResult(
+        classes=survey.data.classes + survey.data.val_classes,
+        labels_from=survey.data.origin,
+        recipe=str(recipe),
+        train_count=len(survey.data.train),
+        val_count=len(survey.data.val),
         counts=counts,
-        unreadable=decoded.unreadable,
-        conflicts=[paths(group) for group in copies if len({folded(photo.label) for _, photo in group}) > 1],
+        unreadable=survey.unreadable,
+        conflicts=[paths(group) for group in copies if len({folded(p.label) for _, p in group if p.label}) > 1],
         across_splits=[paths(group) for group in copies if len({split for split, _ in group}) > 1],
         duplicates=[paths(group) for group in copies],
-        remarks=list(_remarks(counts)),
+        remarks=[*survey.data.remarks, *_remarks(counts)],
     )
 
 
-def _splits(root: Path) -> dict[str, list[LabelledPhoto]]:
-    if by_classes := fixed_splits(root):
-        return {split: photos for split, photos in by_classes.items() if photos}
-    return {split: part.photos() for split, part in find_splits(root).items()}
-
-
 def _remarks(counts: dict[str, dict[str, int]]) -> Iterator[str]:
-    train = counts.get("train") or counts.get(UNSPLIT) or counts.get("base") or {}
-    if len(train) < 2:
-        yield "Training needs two classes or more."
-        return
-    for count, remark in ((0, "No readable photo"), (1, "One photo, so none to validate on")):
-        if names := [name for name in train if train[name] == count]:
-            yield f"{remark}: {_some(names)}."
+    train = next(iter(counts.values()))
     rarest, commonest = min(train, key=train.__getitem__), max(train, key=train.__getitem__)
     if train[commonest] >= _IMBALANCE_WORTH_SAYING * max(train[rarest], 1):
         yield f"'{commonest}' has {train[commonest]} photos, '{rarest}' {train[rarest]}. Training repeats rare ones."
-    for split in ("val", "test") if "train" in counts else ():
+    for split in ("val", "test") if "base" not in counts else ():
         ours, theirs = ({folded(name): name for name in own} for own in (train, counts.get(split, train)))
         if foreign := [theirs[key] for key in theirs if key not in ours]:
-            yield f"In {split} and not in train, so rename or remove: {_some(foreign)}."
+            yield f"In {split} and not in train, so rename or remove: {some_of(foreign)}."
         if missing := [ours[key] for key in ours if key not in theirs]:
-            yield f"Not in {split}, so not measured there: {_some(missing)}."
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(f"'{name}'" for name in names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+            yield f"Not in {split}, so not measured there: {some_of(missing)}."

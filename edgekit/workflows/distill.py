@@ -12,21 +12,23 @@ from typing import Any
 import torch
 
 from edgekit import distributed
+from edgekit.data.dataset import announce
+from edgekit.data.loading import SURVEYS, DataRequest
 from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
 from edgekit.progress import progress
 from edgekit.reporting.records import REPORT, discard_stale_report
 from edgekit.runs.document import Metrics
 from edgekit.runs.reading import RUNS_FOLDER, Run
-from edgekit.runs.saving import save_run
+from edgekit.runs.saving import RUN_FILES, save_run
 from edgekit.runtime.errors import EdgekitError, first_line
 from edgekit.runtime.logs import log
 from edgekit.runtime.storage.documents import RUN_FILE
-from edgekit.runtime.storage.staging import claimed, vacant_names
+from edgekit.runtime.storage.staging import RESUME_FOLDER, claimed, vacant_names
 from edgekit.settings.loading import merged
 from edgekit.settings.recipe import Recipe, load_recipe
 from edgekit.tasks import TASKS
-from edgekit.training.checkpoints import RESUME_FOLDER, Checkpoint
+from edgekit.training.checkpoints import Checkpoint
 from edgekit.training.compute import keep_freed_memory, pick_device
 from edgekit.training.teacher.plans import plan_teacher
 from edgekit.training.tracking import TENSORBOARD_FOLDER, check_tensorboard, log_last_epoch
@@ -43,6 +45,7 @@ class DistillResult:
     run: Path
     report: Path | None
     classes: list[str]
+    labels_from: str
     student: str
     size: int
     val_top1: float  # percent
@@ -71,6 +74,7 @@ def distill(
     minutes: float | None = None,
     seed: int | None = None,
     unlabeled: str | Path | None = None,
+    label_column: str | None = None,
     latency: str | float | None = None,
     target: str | None = None,
     device: str | None = None,
@@ -91,6 +95,7 @@ def distill(
     flags = {
         "data.path": data,
         "data.unlabeled": unlabeled,
+        "data.label_column": label_column,
         "teacher.model": teacher,
         "student.model": student,
         "student.size": size,
@@ -115,7 +120,7 @@ def distill(
     with distributed.process_group():
         while folder := distributed.on_main_process(lambda: next(folders, None)):
             with ExitStack() as held:
-                distributed.on_main_process(partial(held.enter_context, claimed(folder, RUN_FILE, force, _UNFINISHED)))
+                distributed.on_main_process(partial(_claim, folder, force, held))
                 if settings.budget.ms:
                     given = merged({}, changes).get("student", {})
                     settings = load_recipe(recipe, changes | choose_student(root, settings, given, folder))
@@ -128,6 +133,11 @@ def distill(
     )
 
 
+def _claim(folder: Path, force: bool, held: ExitStack) -> None:
+    names = RUN_FILES if (folder / RUN_FILE).exists() else (*RUN_FILES, REPORT)  # a run's report has no hash
+    held.enter_context(claimed(folder, RUN_FILE, force, _UNFINISHED, names))
+
+
 def _prepare(root: Path, folder: Path, recipe: Recipe, started: float) -> TrainingJob:
     """Reads the data and builds the student. Both come before the teacher, so that a mistake shows at once."""
     device, student, task_type = pick_device(recipe.train.device), recipe.student, TASKS[recipe.task]
@@ -135,9 +145,10 @@ def _prepare(root: Path, folder: Path, recipe: Recipe, started: float) -> Traini
     plan = plan_teacher(recipe, device, lambda path: Run(path).as_teacher())
     keep_freed_memory()
     teacher_side = plan.size if plan and not recipe.on_episodes else 0
-    data = task_type.load_data(root, recipe, max(round(student.size * _ROOM_FOR_CROPS), teacher_side))
-    counts = len(data.classes), len(data.train), len(data.val)
-    log.info("%d classes, %d training and %d validation photos; on %s", *counts, device)
+    stored_side = max(round(student.size * _ROOM_FOR_CROPS), teacher_side)
+    data = SURVEYS[recipe.task](DataRequest(root, recipe.preprocessing, recipe.data, recipe.seed, stored_side)).data
+    announce(data)
+    log.info("Training on %s", device)
     torch.manual_seed(recipe.seed)
     task = task_type.untrained(Classifier(source, student.size, len(data.classes)), recipe)
     identity = {key: value for key, value in recipe.own_keys().items() if key not in _WITHOUT_EFFECT_ON_WEIGHTS}
@@ -156,8 +167,8 @@ def _prepare(root: Path, folder: Path, recipe: Recipe, started: float) -> Traini
 
 
 def _train_and_save(job: TrainingJob, folder: Path, started: float) -> DistillResult:
+    job, metrics, diagnostics = (train_on_episodes if job.recipe.on_episodes else train_by_distillation)(job)
     data, recipe = job.data, job.recipe
-    metrics, diagnostics = (train_on_episodes if recipe.on_episodes else train_by_distillation)(job)
 
     def save() -> Metrics:
         save_run(folder, job.task, data, recipe, metrics=metrics, diagnostics=diagnostics)
@@ -174,6 +185,7 @@ def _train_and_save(job: TrainingJob, folder: Path, started: float) -> DistillRe
         run=folder,
         report=folder / REPORT if recipe.report and (folder / REPORT).exists() else None,
         classes=data.classes + data.val_classes,
+        labels_from=data.origin,
         student=job.task.classifier.source.name,
         size=recipe.student.size,
         val_top1=saved.val_top1,

@@ -2,16 +2,23 @@
 
 from pathlib import Path
 
+from edgekit.data.readers.columns import ColumnChoice
 from edgekit.data.readers.layouts import find_splits, training_part
 from edgekit.runtime.enrolment import EnrollResult, enroll_photos
 from edgekit.workflows.opening import open_bundle
 
 
 def enroll(
-    bundle: str | Path, data: str | Path, *, out: str | Path, replace: bool = False, force: bool = False
+    bundle: str | Path,
+    data: str | Path,
+    *,
+    out: str | Path,
+    replace: bool = False,
+    label_column: str | None = None,
+    force: bool = False,
 ) -> EnrollResult:
     """Writes a bundle that also knows the class folders in `data`, or with `replace` only those. Nothing is trained."""
-    photos = training_part(Path(data), find_splits(Path(data))).photos()
+    photos = training_part(Path(data), find_splits(Path(data), ColumnChoice(label=label_column))).photos()
     return enroll_photos(
         lambda: open_bundle(bundle, allow_stand_in=True), photos, Path(out), replace=replace, force=force
     )

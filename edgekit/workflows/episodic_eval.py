@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from edgekit.data.class_splits import fixed_splits
+from edgekit.data.class_splits import disjoint_splits, fixed_splits
 from edgekit.data.dataset import report_unreadable
 from edgekit.data.episodes import Episodes
 from edgekit.data.pixels import decode_cached
-from edgekit.data.readers.layouts import evaluation_part
+from edgekit.data.readers.columns import ColumnChoice
+from edgekit.data.readers.layouts import evaluation_part, find_splits
 from edgekit.runtime.engines.base import EngineOptions
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.inputs.labels import LabelledPhoto
@@ -36,11 +37,11 @@ class EpisodesResult:
 
 
 def evaluate_episodes(
-    model: Model, root: Path, way: int, shot: int, count: int, seed: int, threads: int
+    model: Model, root: Path, choice: ColumnChoice, *, way: int, shot: int, count: int, seed: int, threads: int
 ) -> EpisodesResult:
     if way < 2 or shot < 1 or count < 1 or seed < 0:
         raise EdgekitError("--way must be 2 or more, --shot and --episodes 1 or more, and --seed 0 or more.")
-    photos, held_out = _novel_photos(model, root)
+    photos, held_out = _novel_photos(model, root, choice)
     decoded = decode_cached([photo.path for photo in photos], model.preprocessing)
     report_unreadable(decoded.unreadable)
     readable = np.flatnonzero([photo.path not in decoded.unreadable for photo in photos])
@@ -68,12 +69,12 @@ def evaluate_episodes(
     )
 
 
-def _novel_photos(model: Model, root: Path) -> tuple[list[LabelledPhoto], bool]:
+def _novel_photos(model: Model, root: Path, choice: ColumnChoice) -> tuple[list[LabelledPhoto], bool]:
     """The photos of classes that the model never saw or, if there are none, all of them."""
-    splits = fixed_splits(root)
+    splits = fixed_splits(root) or disjoint_splits(find_splits(root, choice))
     if splits is not None and not splits["novel"]:
         raise EdgekitError(f"{root} has no novel/ folder to test on. Add one, or name a folder of classes.")
-    photos = splits["novel"] if splits else evaluation_part(root)[0].photos()
+    photos = splits["novel"] if splits else evaluation_part(root, choice)[0].photos()
     seen = {name.casefold() for name in model.seen_classes}
     unseen = [photo for photo in photos if photo.label.casefold() not in seen]
     return unseen or photos, bool(unseen)

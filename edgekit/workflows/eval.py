@@ -6,7 +6,8 @@ from typing import overload
 
 import numpy as np
 
-from edgekit.data.readers.layouts import evaluation_part
+from edgekit.data.readers.columns import ColumnChoice
+from edgekit.data.readers.layouts import evaluation_part, unused_files
 from edgekit.evaluation.statistics import calibration_error, interval95
 from edgekit.progress import progress
 from edgekit.reporting.records import record_measurement
@@ -35,7 +36,7 @@ class EvalResult:
 
 
 @overload
-def eval(model: str | Path, data: str | Path, *, threads: int = 0) -> EvalResult: ...
+def eval(model: str | Path, data: str | Path, *, label_column: str | None = None, threads: int = 0) -> EvalResult: ...
 @overload
 def eval(
     model: str | Path,
@@ -45,6 +46,7 @@ def eval(
     shot: int | None = None,
     episodes: int = 600,
     seed: int = 0,
+    label_column: str | None = None,
     threads: int = 0,
 ) -> EvalResult | EpisodesResult: ...
 def eval(
@@ -55,23 +57,28 @@ def eval(
     shot: int | None = None,
     episodes: int = 600,
     seed: int = 0,
+    label_column: str | None = None,
     threads: int = 0,
 ) -> EvalResult | EpisodesResult:
     """Top-1 accuracy of a run or a bundle on `data`'s test/, or else its val/, or else its class folders.
 
     With `way` or `shot` (by default 5 and 1), the mean over few-shot episodes of classes that the model never saw.
     """
-    opened = open_model(model)
+    opened, choice = open_model(model), ColumnChoice(label=label_column)
     if way is not None or shot is not None:
         way, shot = 5 if way is None else way, 1 if shot is None else shot
-        return evaluate_episodes(opened, Path(data), way, shot, episodes, seed, threads)
-    part, held_out = evaluation_part(Path(data))
+        return evaluate_episodes(
+            opened, Path(data), choice, way=way, shot=shot, count=episodes, seed=seed, threads=threads
+        )
+    part, held_out = evaluation_part(Path(data), choice)
     folder, photos = part.path, match_classes(part.photos(), opened.classes, str(model))
+    for remark in unused_files(folder, [photo.path for photo in photos]):
+        log.warning("%s", remark)
     predictor = Predictor(opened, threads)
     outcomes: dict[str, list[bool]] = {}
     answers = []
     with progress(f"Evaluating {len(photos)} photos", len(photos)) as show:
-        predictions = predictor.stream(photo.path for photo in photos)
+        predictions = predictor.stream([photo.path for photo in photos])
         for done, (photo, prediction) in enumerate(zip(photos, predictions, strict=True), 1):
             if prediction.error is None:
                 outcomes.setdefault(photo.label, []).append(prediction.label == photo.label)

@@ -19,7 +19,7 @@ from edgekit.reporting.records import record_export
 from edgekit.runs.importing import import_checkpoint
 from edgekit.runs.reading import Run, newest_run
 from edgekit.runtime.attribution import engine_of
-from edgekit.runtime.bundle.reading import Bundle
+from edgekit.runtime.bundle.reading import LABELS, Bundle
 from edgekit.runtime.engines import ENGINES
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.logs import log
@@ -60,6 +60,7 @@ def export(
     data: str | Path | None = None,
     architecture: str | None = None,
     size: int | None = None,
+    label_column: str | None = None,
     device: str | None = None,
     force: bool = False,
 ) -> ExportResult:
@@ -87,10 +88,16 @@ def export(
     folder = Path(out) if out is not None else _default_folder(name, force)
     keep_freed_memory()
     connection = reach(device, [options.target.name]) if device is not None else nullcontext()
-    with claimed(folder, MANIFEST, force), connection as board, TemporaryDirectory() as scratch:
+    with (
+        claimed(folder, MANIFEST, force, names=(LABELS, "README.md")),
+        connection as board,
+        TemporaryDirectory() as scratch,
+    ):
         log.info("Exporting %s", source)
         if data is not None:
-            import_checkpoint(source, Path(data), architecture, size, Path(scratch))
+            import_checkpoint(
+                source, Path(data), Path(scratch), architecture=architecture, size=size, label_column=label_column
+            )
         opened = Run(source if data is None else scratch)
         task = opened.task()
         head_files = write_score_graph(task, options, Path(scratch))

@@ -8,25 +8,30 @@ import torch
 
 from edgekit import distributed
 from edgekit.data.dataset import TrainingData
+from edgekit.data.loading import with_preprocessing
 from edgekit.evaluation.metrics import Validation
-from edgekit.models.backbones import find_source
-from edgekit.models.classifier import Classifier
+from edgekit.models.backbones import RANDOM, find_source
+from edgekit.models.classifier import Classifier, placed
 from edgekit.reporting.diagnostics import diagnose, mask_pictures
 from edgekit.runs.document import Metrics, TeacherRecord
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.logs import log
+from edgekit.settings.loading import merged
+from edgekit.settings.methods import METHODS
 from edgekit.settings.recipe import Recipe
 from edgekit.tasks.base import Task
 from edgekit.tasks.fewshot.task import FewShot
 from edgekit.training.checkpoints import Checkpoint, History
-from edgekit.training.compute import Compute
+from edgekit.training.compute import Compute, pick_compute
 from edgekit.training.episodic import EpisodicTraining
 from edgekit.training.saliency import foreground_masks
+from edgekit.training.screening import Screening
 from edgekit.training.student import StudentTraining
 from edgekit.training.teacher.fitting import TeacherFitting
 from edgekit.training.teacher.outputs import TeacherOutputs
 from edgekit.training.teacher.plans import TeacherPlan
 
+_RELEARNING_RATE = 4  # times the recipe's learning rate
 _TEACHER_SHARE = 0.5  # the most of a time budget that the teacher may take
 
 
@@ -61,12 +66,16 @@ class TrainingJob:
 
 
 class Trained(NamedTuple):
+    job: TrainingJob  # with the settings that were used in the end
     metrics: Metrics
     diagnostics: dict[str, Any]
 
 
 def train_by_distillation(job: TrainingJob) -> Trained:
-    teacher, record, validation = _fitted_teacher(job), None, None
+    fitting = TeacherFitting(job.data, job.device, job.recipe.train.precision)
+    job = replace(job, plan=_plan_within_budget(job, fitting))
+    job = _adapted(job, fitting) if job.recipe.adapt and METHODS[job.recipe.method].offers("adapt") else job
+    teacher, record, validation = fitting.fit(job.plan) if job.plan else None, None, None
     if teacher:
         plan, validation = teacher.plan, job.task.validate_teacher(teacher, job.data, job.recipe)
         record = TeacherRecord(plan.name, plan.size, plan.tune_epochs, validation.top1)
@@ -76,7 +85,9 @@ def train_by_distillation(job: TrainingJob) -> Trained:
     if teacher:
         job.task.use_projection(training.method.to_features)
     history = training.run(job.checkpoint, job.deadline, job.validate, validation)
-    return Trained(job.metrics(history, history.epochs[-1].val_top1 or 0.0, record), diagnostics or job.diagnose(None))
+    return Trained(
+        job, job.metrics(history, history.epochs[-1].val_top1 or 0.0, record), diagnostics or job.diagnose(None)
+    )
 
 
 def train_on_episodes(job: TrainingJob) -> Trained:
@@ -90,18 +101,56 @@ def train_on_episodes(job: TrainingJob) -> Trained:
     )
     history = training.run(job.checkpoint, job.deadline)
     best = max(epoch.val_top1 or 0.0 for epoch in history.epochs)
-    return Trained(job.metrics(history, best), {} if masks is None else {"masks": mask_pictures(masks, job.data)})
+    return Trained(job, job.metrics(history, best), {} if masks is None else {"masks": mask_pictures(masks, job.data)})
 
 
-def _fitted_teacher(job: TrainingJob) -> TeacherOutputs | None:
-    if (plan := job.plan) is None:
-        return None
-    fitting = TeacherFitting(job.data, job.device, job.recipe.train.precision)
-    if job.deadline is None:
-        return fitting.fit(plan)
+def _adapted(job: TrainingJob, fitting: TeacherFitting) -> TrainingJob:
+    """Leaves out the augmentations and the teacher that the photos speak against."""
+    recipe, data, plan = job.recipe, job.data, job.plan
+    if not Screening.is_possible(data):
+        return job
+    screening = Screening(
+        placed(job.task.classifier, job.device), data, pick_compute(job.device, recipe.train.precision)
+    )
+    changes: dict[str, Any] = {"augment": screening.harmful_augmentations(recipe.augment), "adapt": False}
+    if recipe.student.weights != RANDOM and screening.misses_the_classes(None):
+        if recipe.augment.flip and "flip" not in changes["augment"]:
+            log.warning("No probe can show that mirroring keeps these classes apart, so training does without it.")
+            changes["augment"]["flip"] = False
+        is_useless = plan is None or screening.misses_the_classes(fitting.untuned_features(plan, screening.rows))
+        if is_useless and recipe.teacher.dismiss:
+            changes = merged(changes, _without_pretrained_knowledge(recipe))
+    recipe = recipe.changed(distributed.on_main_process(lambda: changes))
+    if plan and recipe.teacher.model is None:
+        log.warning(
+            "The teacher does not tell these classes apart either, so it and any unlabelled photos are left out."
+        )
+        plan, data = None, replace(data, unlabelled=data.unlabelled[:0])
+    if recipe.augment.min_crop == 1 != job.recipe.augment.min_crop:  # the margin is there to match cropped views
+        recipe = recipe.changed({"data.margin": 0})
+        data = with_preprocessing(data, replace(data.preprocessing, margin=0.0))
+    return replace(job, recipe=recipe, data=data, plan=plan)
+
+
+def _without_pretrained_knowledge(recipe: Recipe) -> dict[str, Any]:
+    """For classes that pretraining ignores, such as left and right, the student must learn new features."""
+    log.warning("Pretrained features miss these classes, so all layers train, at a higher rate and without CutMix.")
+    return {
+        "teacher.model": None,
+        "data.unlabeled": None,
+        "losses": {"ce": recipe.losses.ce or 1, "local": 0},
+        "student.freeze": False,
+        "augment.cutmix": 0,
+        "train.lr": _RELEARNING_RATE * recipe.train.lr,
+    }
+
+
+def _plan_within_budget(job: TrainingJob, fitting: TeacherFitting) -> TeacherPlan | None:
+    if (plan := job.plan) is None or job.deadline is None:
+        return plan
     seconds = _TEACHER_SHARE * (job.deadline - monotonic())
     chosen = job.checkpoint.remembered(lambda: _affordable(job, fitting.affordable(plan, seconds)))
-    return fitting.fit(replace(plan, **chosen)) if chosen else None
+    return replace(plan, **chosen) if chosen else None
 
 
 def _affordable(job: TrainingJob, fitted: TeacherPlan | None) -> dict[str, Any]:

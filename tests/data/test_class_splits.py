@@ -3,9 +3,10 @@ import pytest
 from scipy.io import savemat
 
 from edgekit import EdgekitError
-from edgekit.data.class_splits import fixed_splits, training_splits
+from edgekit.data.class_splits import disjoint_splits, fixed_splits, training_splits
 from edgekit.data.episodes import Episodes
 from edgekit.data.readers.layouts import find_splits
+from edgekit.settings.recipe import load_recipe
 
 
 def touch(root, *paths):
@@ -72,12 +73,15 @@ def test_mini_imagenet_as_lists_and_as_folders(tmp_path):
         lines = "".join(f"{label}.jpg,n{label}\r\n" for label in labels)
         (tmp_path / f"lists/{split}.csv").write_text(f"Filename,Label\r\n{lines}\r\n", "utf-8-sig")
         touch(tmp_path / "folders", *(f"{split}/n{label}/a.jpg" for label in labels))
-    assert sizes(fixed_splits(tmp_path / "lists")) == sizes(fixed_splits(tmp_path / "folders")) == [64, 16, 20]
+    assert all(sizes(disjoint_splits(find_splits(tmp_path / name))) == [64, 16, 20] for name in ("lists", "folders"))
 
 
 def test_one_folder_is_split_by_seed(tmp_path):
     touch(tmp_path, *(f"{index}/a.jpg" for index in range(50)))
-    first, again, other = (tuple(map(names, training_splits(tmp_path, "rsad", seed))) for seed in (0, 0, 1))
+    first, again, other = (
+        tuple(map(names, training_splits(tmp_path, load_recipe("protonet", {"data.protocol": "rsad"}).data, seed)[:2]))
+        for seed in (0, 0, 1)
+    )
     assert first == again != other
     assert (len(first[0]), len(first[1]), set(first[0]) & set(first[1])) == (35, 5, set())
 
@@ -92,7 +96,7 @@ def test_one_folder_is_split_by_seed(tmp_path):
 )
 def test_unusable_splits_are_named(tmp_path, paths, message):
     with pytest.raises(EdgekitError, match=message):
-        training_splits(touch(tmp_path, *paths), "rsad", 0)
+        training_splits(touch(tmp_path, *paths), load_recipe("protonet").data, 0)
 
 
 def test_episodes_hold_distinct_photos_of_distinct_classes():

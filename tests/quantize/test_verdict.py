@@ -30,9 +30,16 @@ def test_a_flip_costs_the_gap_in_probability():
     assert not compare([0.9, 0.1], 3).within(0.5)
 
 
-def test_two_changed_photos_never_reject():
-    assert compare([1.0, 0.0], 2).drop == 2
-    assert compare([1.0, 0.0], 2).within(0.5)
+def test_two_changed_photos_can_reject_and_few_photos_prove_nothing():
+    quarter = compare([1.0, 0.0], 2, photos=8)
+    assert quarter.drop == 25 and not quarter.within(0.5)
+    few, many = (compare([1.0, 0.0], 0, photos) for photos in (20, 500))
+    assert few.within(0.5) and not few.is_conclusive(0.5) and many.is_conclusive(0.5)
+
+
+def test_export_says_when_its_evidence_is_thin(run, tmp_path, capsys):
+    chosen = edgekit.export(run, target="onnx", precision="fp16", out=tmp_path).candidates[-1]
+    assert not chosen.conclusive and "too few to prove" in capsys.readouterr().err
 
 
 def test_labels_overrule_a_kind_estimate():

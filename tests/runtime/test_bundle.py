@@ -1,9 +1,11 @@
+import io
 import json
+import shutil
 
 import numpy as np
 import onnx
 import pytest
-from PIL import Image
+from PIL import Image, ImageSequence
 
 import edgekit
 from edgekit.runtime.inputs.photos import prepare
@@ -84,3 +86,28 @@ def test_the_predictor_takes_files_images_and_arrays(bundle, photos):
     with pytest.raises(edgekit.PhotoError, match="32, 32"):
         predictor.run(array[None])
     assert len(predictor.predict(np.stack([array] * 3))) == 3
+
+
+def test_a_source_that_reuses_its_image_or_file_gets_each_frames_answer(bundle, photos, tmp_path):
+    predictor, paths = edgekit.Predictor(bundle, threads=2), sorted(photos.glob("test/*/*.jpg"))
+    first, *others = map(Image.open, paths)
+    first.save(tmp_path / "all.tiff", save_all=True, append_images=others)
+
+    def one_image():
+        canvas = Image.new("RGB", first.size)
+        for path in paths:
+            canvas.paste(Image.open(path))
+            yield canvas
+
+    one_file = (shutil.copy(path, tmp_path / "frame.jpg") for path in paths)
+    for frames in (one_image(), one_file, ImageSequence.Iterator(Image.open(tmp_path / "all.tiff"))):
+        assert [answer.label for answer in predictor.predict(frames)] == [path.parent.name for path in paths]
+
+
+def test_a_files_bytes_are_a_photo_and_other_things_get_a_message(bundle, photos):
+    predictor, content = edgekit.Predictor(bundle), (photos / "test/red/0.jpg").read_bytes()
+    for photo in (content, bytearray(content), io.BytesIO(content)):
+        assert [answer.label for answer in predictor.predict(photo)] == ["red"]
+    assert "not int" in predictor.predict([7])[0].error
+    with pytest.raises(edgekit.PhotoError, match="not NoneType"):
+        predictor.predict_one(None)

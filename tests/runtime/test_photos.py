@@ -114,3 +114,11 @@ def test_a_huge_photo_shrinks_first_and_is_still_turned(tmp_path, monkeypatch):
     expected = prepare(tmp_path / "a.png", Preprocessing(12, "pad"))
     monkeypatch.setattr(photos, "_HUGE_PIXELS", 100)
     assert np.abs(prepare(tmp_path / "a.png", Preprocessing(12, "pad")) - expected.astype(int)).max() <= 3
+
+
+def test_a_photo_that_does_not_fit_into_memory_costs_only_its_own_answer(tmp_path, monkeypatch):
+    stripes().save(tmp_path / "a.png")
+    Image.new("I;16", (9, 9)).save(tmp_path / "b.png")
+    monkeypatch.setattr(photos, "to_eight_bits", lambda *_, **__: np.empty(2**60, np.uint8))
+    small, huge = prepare_many([tmp_path / "a.png", tmp_path / "b.png"], SMALL)
+    assert small.shape == (8, 8, 3) and "memory" in str(huge)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from samples import write_photos
+from samples import TINY, write_photos
 
 import edgekit
 from edgekit.evaluation.open_set import threshold_for
@@ -34,12 +34,17 @@ def test_thresholds_and_calibration_error():
     assert calibration_error(np.array([0.95, 0.95, 0.55, 0.55]), np.array([1, 1, 0, 0])) == 30
 
 
-def test_foreign_things_are_flagged_until_they_are_enrolled(run, bundle, photos, tmp_path):
+def test_foreign_things_are_flagged_until_they_are_enrolled(tmp_path):
+    photos = write_photos(tmp_path / "photos/train", 30).parent
+    for seed, split in enumerate(("val", "test"), 1):  # a threshold for 5% needs more photos than other tests have
+        write_photos(photos / split, 40, seed)
+    run = edgekit.distill(photos, out=tmp_path / "run", overrides=TINY).run
+    bundle = edgekit.export(run, target="onnx", precision="fp32", out=tmp_path / "bundle").bundle
     foreign = write_photos(tmp_path / "test", 10, seed=1, colours=FOREIGN)
     for model in (run, bundle):
         assert flagged(model, foreign) >= 0.9
         assert edgekit.eval(model, photos).unknown <= 15
-    examples = write_photos(tmp_path / "examples", 2, colours=FOREIGN)
+    examples = write_photos(tmp_path / "examples", 5, colours=FOREIGN)
     for replace in (False, True):
         assert not flagged(
             edgekit.enroll(bundle, examples, out=tmp_path / str(replace), replace=replace).bundle, foreign

@@ -43,6 +43,9 @@ def test_mistakes_name_the_key(changes, message):
         ("seed: 1\nseed: 2\n", "line 2.*twice"),
         ("train:\n\tlr: 1\n", "line 2"),
         ("- a\n", "key: value"),
+        pytest.param("seed: " + "[" * 2000, "nested too deeply", id="brackets"),
+        ("a: &a [1, 1]\nb: &b [*a, *a]\n", "line 2.*alias"),
+        ("train:\n  batch-size: 2\n  Batch_Size: 3\n", "twice"),
         ("seed: !!python/name:os.system\n", "not valid"),
     ],
 )
@@ -70,3 +73,16 @@ def test_a_recipe_offers_only_its_own_methods_keys(recipe, key):
 def test_the_labels_take_over_from_a_teacher_that_is_gone():
     losses = load_recipe(overrides={"losses": {"ce": 0, "kd": 0, "soft_ce": 1, "sad": 2, "local": 0.5}}).losses
     assert losses.weights_without_teacher() == {"ce": 3, "local": 0.5}
+
+
+def test_values_are_read_by_their_keys_type(tmp_path):
+    (tmp_path / "mine.yaml").write_text(
+        "description: 2024-13-45\nstudent: {size: &px 064}\nteacher: {size: *px}\nreport: no"
+    )
+    recipe = load_recipe(tmp_path / "mine.yaml")
+    assert (recipe.description, recipe.student.size, recipe.teacher.size, recipe.report) == (
+        "2024-13-45",
+        64,
+        64,
+        False,
+    )

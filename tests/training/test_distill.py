@@ -1,5 +1,8 @@
 import shutil
+from dataclasses import replace
+from functools import partial
 from time import monotonic
+from types import SimpleNamespace
 
 import pytest
 import timm
@@ -7,7 +10,10 @@ import torch
 from samples import COLOURS, TINY, write_photos
 
 import edgekit
+from edgekit.data.augment import to_device
 from edgekit.evaluation.calibration import fit_temperature
+from edgekit.models.backbones import Source
+from edgekit.models.classifier import Classifier, placed
 from edgekit.models.norms import recentre
 from edgekit.runs.reading import Run
 from edgekit.training.checkpoints import Checkpoint
@@ -184,3 +190,41 @@ def test_what_only_the_teacher_knows_reaches_the_student(tmp_path, loss):
     alone = distill(labelled, tmp_path / "alone", teacher="none").run
     assert edgekit.eval(taught, test).top1 == 100
     assert edgekit.eval(alone, test).top1 < 30
+
+
+def test_a_run_resumes_on_a_copy_of_its_photos_and_force_keeps_its_checkpoint(run, photos, tmp_path, monkeypatch):
+    interrupt_after_second_epoch(monkeypatch)
+    for options in ({}, {"seed": 1, "force": True}):
+        with pytest.raises(KeyboardInterrupt):
+            distill(photos, tmp_path / "run", **options)
+    monkeypatch.setenv("EDGEKIT_CACHE", str(tmp_path / "another cache"))
+    copy = shutil.copytree(photos, tmp_path / "copy", copy_function=shutil.copyfile)
+    assert Run(distill(copy, tmp_path / "run").run).id == Run(run).id  # would be interrupted, had it started anew
+
+
+def test_a_resumed_time_budget_keeps_its_teacher(photos, tmp_path, monkeypatch):
+    interrupt_after_second_epoch(monkeypatch)
+    monkeypatch.setattr(fitting.TeacherFitting, "affordable", lambda _, plan, __: replace(plan, tune_epochs=0))
+    with pytest.raises(KeyboardInterrupt):
+        distill(photos, tmp_path, minutes=0.15)
+    monkeypatch.setattr(fitting.TeacherFitting, "affordable", None)
+    assert Run(distill(photos, tmp_path, minutes=0.15).run).document.metrics.teacher.tune_epochs == 0
+
+
+def test_nothing_that_apples_gpus_get_wrong_is_used(photos, tmp_path, monkeypatch):
+    model, copies = Classifier(Source("test_resnet", "random"), 32, 2), []
+    monkeypatch.setattr(
+        torch.nn.functional, "adaptive_avg_pool2d", partial(pooled_to_one, torch.nn.functional.adaptive_avg_pool2d)
+    )
+    distill(photos, tmp_path, {"augment.cutmix": 1}, size=144, epochs=1)
+    to_device(SimpleNamespace(to=lambda device, non_blocking: copies.append(non_blocking)), "mps")
+    real = model.to
+    monkeypatch.setattr(model, "to", lambda *device, **layout: real(**layout))
+    assert copies == [False] and all(
+        weight.is_contiguous() for weight in placed(model, torch.device("mps")).parameters()
+    )
+
+
+def pooled_to_one(pool, maps, size):
+    assert size == 1, "Apple's GPUs pool only by whole factors"
+    return pool(maps, size)

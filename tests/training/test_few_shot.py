@@ -9,7 +9,7 @@ from PIL import Image
 from samples import QUICK, TINY, TINY_EPISODES, TINY_TEACHER, command
 
 import edgekit
-from edgekit.data.dataset import load_few_shot_data
+from edgekit.data.loading import DataRequest, survey_class_splits
 from edgekit.exporting.quantize import finetuning
 from edgekit.runs.reading import Run
 from edgekit.runtime.engines.base import ModelFile
@@ -148,7 +148,7 @@ def test_epanet_trains_and_exports(photos, tmp_path, recipe, changes):
 
 def masks_of(root, **settings):
     recipe = load_recipe("rsad-conv4", {f"masks.{key}": value for key, value in settings.items()})
-    data = load_few_shot_data(root, recipe.preprocessing, 40, recipe.data, 0)
+    data = survey_class_splits(DataRequest(root, recipe.preprocessing, recipe.data, 0, 40)).data
     return saliency.foreground_masks(data, recipe, None, torch.device("cpu"))[..., 0]
 
 

@@ -20,10 +20,8 @@ def save_checkpoint(run, path, rows):
 
 
 def export(checkpoint, data, **options):
-    options = {"architecture": "test_resnet", "size": 32} | options
-    return edgekit.export(
-        checkpoint, target="onnx", precision="int8", data=data, out=checkpoint.parent / "out", **options
-    )
+    options = {"architecture": "test_resnet", "size": 32, "precision": "int8"} | options
+    return edgekit.export(checkpoint, target="onnx", data=data, out=checkpoint.parent / "out", **options)
 
 
 def test_timms_natural_class_order_is_recognised(run, tmp_path):
@@ -50,3 +48,16 @@ def test_another_order_is_refused_until_it_is_named(run, photos, tmp_path):
 def test_the_architecture_must_be_known_and_right(run, photos, tmp_path, architecture, message):
     with pytest.raises(edgekit.EdgekitError, match=message):
         export(save_checkpoint(run, tmp_path / "best.pth", [0, 1, 2]), photos, architecture=architecture)
+
+
+def test_lagging_averaged_weights_and_another_normalisation_are_found_and_stated(run, photos, tmp_path, capsys):
+    checkpoint = save_checkpoint(run, tmp_path / "last.pth", [0, 1, 2])
+    weights, normalise = torch.load(checkpoint)["state_dict"], Run(run).task().classifier.normalise
+    weights["conv1.0.weight"] *= normalise.scale  # as if it had trained on values from 0 to 255
+    weights["conv1.1.running_mean"] += (weights["conv1.0.weight"] * normalise.mean).sum((1, 2, 3))
+    lagging = timm.create_model("test_resnet", num_classes=3).state_dict()
+    torch.save({"state_dict": weights, "state_dict_ema": lagging}, checkpoint)
+    assert edgekit.eval(export(checkpoint, photos, precision="fp32").bundle, photos).top1 == 100
+    printed = capsys.readouterr().err
+    assert "Weights: state_dict (" in printed and "Normalisation: mean 0 and deviation 0.00392" in printed
+    assert "Share cut from each edge: " in printed

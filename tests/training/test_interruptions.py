@@ -8,7 +8,7 @@ from pathlib import Path
 from time import monotonic
 
 import pytest
-from samples import QUICK, distill_with_cache, write_photos
+from samples import QUICK, command, distill_with_cache, write_photos
 
 import edgekit
 from edgekit.runs.reading import Run
@@ -73,8 +73,8 @@ def test_a_full_disk_at_any_write_loses_nothing(few_photos, tmp_path, monkeypatc
     while not (tmp_path / "run/run.json").exists():
         try:
             edgekit.distill(few_photos, out=tmp_path / "run", overrides=QUICK)
-        except OSError as error:
-            assert error.errno == errno.ENOSPC
+        except edgekit.EdgekitError as error:
+            assert error.errno == errno.ENOSPC and "Free some space" in str(error)
     assert len(failed) > 10
     assert Run(tmp_path / "run").id == expected
     assert not list((tmp_path / "run").glob(".*"))
@@ -90,3 +90,18 @@ def test_a_diverging_run_keeps_its_last_good_checkpoint(few_photos, tmp_path, mo
 
 def diverging(rate):
     return lambda schedule, done: 1e38 if schedule.epochs == 3 and done > 0.7 else rate(schedule, done)
+
+
+@pytest.mark.parametrize("rate", [1e3, 1e9])
+def test_a_wild_learning_rate_gets_a_message(few_photos, tmp_path, rate):
+    with pytest.raises(edgekit.EdgekitError, match="Lower the recipe's learning rates"):
+        edgekit.distill(few_photos, out=tmp_path, overrides=QUICK | {"train.lr": rate, "train.epochs": 9})
+
+
+def test_strided_pointwise_layers_train_with_avx2(few_photos, tmp_path, monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "avx2")
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    settings = QUICK | {"student.model": "mobileone_s0", "student.size": 64, "teacher.model": "none", "train.epochs": 1}
+    result = command("distill", few_photos, "--out", tmp_path, *(f"--set={k}={v}" for k, v in settings.items()))
+    assert result.returncode == 0

@@ -1,151 +1,118 @@
-"""Labels from a CSV file, as a spreadsheet saves it."""
-
-from __future__ import annotations
+"""A table of labels as rows of cells: CSV as a spreadsheet saves it, a plain list, or JSON lines."""
 
 import csv
 import io
-import re
-from collections import Counter
+import json
 from collections.abc import Iterator
-from functools import cached_property
-from pathlib import Path, PurePosixPath
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
-from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.inputs.files import PHOTO_SUFFIXES, walk_photos
-from edgekit.runtime.inputs.labels import LabelledPhoto, class_name, folded, refuse_too_many
-from edgekit.runtime.logs import log
+from edgekit.data.readers.column_names import FILE_NAMES, LABEL_NAMES, simplified
+from edgekit.data.readers.finder import PhotoFinder, has_photo_suffix
+from edgekit.runtime.errors import EdgekitError, first_line
 
-TABLE_SUFFIXES = (".csv", ".tsv")
-# Column names without spaces and punctuation, the likeliest first.
-_FILE = "path filepath imagepath file filename image imagename imagefile img photo picture imageid id"
-_LABEL = "label labels class classname category species target"
-_SPLIT = "split set subset"
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
 _ROWS_ABOVE_THE_DATA = 50
+_ROWS_TO_COMPARE = 200
 
 
 class Row(NamedTuple):
-    photo: LabelledPhoto
-    split: str  # as it is spelled; empty without such a column
-    line: int
+    line: int  # where it starts
+    cells: list[str]
 
 
-class _Columns(NamedTuple):
-    file: int
-    label: int
-    split: int | None
-    header: list[str]
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    header: list[str]  # "column 1", "column 2" and so on if the file has none
+    rows: list[Row]  # each as long as the header
+
+    def column(self, index: int) -> list[str]:
+        return [row.cells[index] for row in self.rows]
 
 
-def read_table(table: Path) -> list[Row]:
-    """In the order that class folders would give. Labels that differ only in letter case are one class."""
-    records = list(_records(table))
-    spellings: dict[str, str] = {}
-    for label, _ in Counter(label for _, _, label, _ in records).most_common():
-        spellings.setdefault(folded(label), label)
-    refuse_too_many(len(spellings), table)
-    finder = _Finder(table)
-    rows: dict[tuple[str, str], Row] = {}
-    for line, file, label, split in records:
-        where = f"{table}, line {line}"
-        row = Row(LabelledPhoto(finder.find(file, where), class_name(spellings[folded(label)], where)), split, line)
-        first = rows.setdefault((row.photo.path, folded(split)), row)
-        if first.photo != row.photo:
-            raise EdgekitError(
-                f"{table} calls {file} '{first.photo.label}' in line {first.line} and '{label}' in line {line}. "
-                "A photo takes one label."
-            )
-    if not rows:
-        raise EdgekitError(f"{table} labels no photo. Give it a row for each, with the file and the label.")
-    return sorted(rows.values(), key=lambda row: (row.photo.label, row.photo.path))
-
-
-def _records(table: Path) -> Iterator[tuple[int, str, str, str]]:
-    """Each labelled row's line, file, label and split."""
-    columns, rows = _parsed(table)
-    unlabelled = []
-    for line, cells in rows:
-        if cells == columns.header:
-            continue
-        if any(cells[len(columns.header) :]):
-            raise EdgekitError(f"{table}, line {line}, has more cells than the header. Put the label in quotes.")
-        padded = cells + [""] * len(columns.header)
-        file, label = padded[columns.file], padded[columns.label]
-        if file and label:
-            yield line, file, label, "" if columns.split is None else padded[columns.split]
-        elif file or label:
-            unlabelled.append(line)
-    if unlabelled:
-        log.warning(
-            "Skipping %d rows of %s without a file or a label, from line %d.", len(unlabelled), table, unlabelled[0]
-        )
-
-
-def _parsed(table: Path) -> tuple[_Columns, list[tuple[int, list[str]]]]:
-    """With the first separator under which the columns can be told."""
+def parse_table(path: Path, finder: PhotoFinder) -> Table:
     try:
-        text = table.read_text("utf-8-sig")
-        for separator in ",;\t|":
-            reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-            rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-            for position, (_, cells) in enumerate(rows[:_ROWS_ABOVE_THE_DATA]):
-                if _names_a_photo(cells):
-                    filled = [index for index, cell in enumerate(cells) if cell]
-                    if len(filled) != 2:
-                        break
-                    file, label = sorted(filled, key=lambda index: not _names_a_photo([cells[index]]))
-                    return _Columns(file, label, None, [""] * len(cells)), rows[position:]
-                columns = _columns_of(cells, table)
-                if columns:
-                    return columns, rows[position + 1 :]
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise EdgekitError(f"{table} is not UTF-8 text in CSV form ({error}). Save it as 'CSV UTF-8'.") from error
-    raise EdgekitError(f"Cannot tell which columns of {table} to use. Call them 'file' and 'label' in a header row.")
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise EdgekitError(f"{path} is not UTF-8 text ({error}). Save it as 'CSV UTF-8'.") from error
+    return _json_lines(path, text) if path.suffix.lower() == ".jsonl" else _delimited(path, text, finder)
 
 
-def _names_a_photo(cells: list[str]) -> bool:
-    return any(PurePosixPath(cell).suffix.lower() in PHOTO_SUFFIXES for cell in cells)
+def _json_lines(path: Path, text: str) -> Table:
+    records: dict[int, dict[str, object]] = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            records |= {number: {**json.loads(line)}} if line.strip() else {}
+        except (ValueError, TypeError, RecursionError) as error:
+            raise EdgekitError(f"{path}, line {number}, is no JSON object ({first_line(error)}).") from error
+    header = list({key: None for record in records.values() for key in record})
+    return Table(path, header, [Row(n, [_as_cell(record.get(key)) for key in header]) for n, record in records.items()])
 
 
-def _columns_of(header: list[str], table: Path) -> _Columns | None:
-    names = [re.sub(r"[\W_]", "", cell.lower()) for cell in header]
-    file, label, split = (
-        next((names.index(name) for name in known.split() if name in names), None) for known in (_FILE, _LABEL, _SPLIT)
-    )
-    others = [index for index, name in enumerate(names) if name and index not in (file, split)]
-    if None not in (file, split) and not others:
-        raise EdgekitError(f"{table} has files and splits, and no labels. Add a column called 'label'.")
-    label = others[0] if label is None and len(others) == 1 and names[file or 0] != "id" else label
-    return None if file is None or label is None else _Columns(file, label, split, header)
+def _as_cell(value: object) -> str:
+    single = value[0] if isinstance(value, list) and len(value) == 1 else value
+    return "" if single is None else single.strip() if isinstance(single, str) else json.dumps(single)
 
 
-class _Finder:
-    """Finds photos below the table's folder, though a cell may lack their folder or suffix, or have another case."""
+def _delimited(path: Path, text: str, finder: PhotoFinder) -> Table:
+    def naming_photos(separator: str) -> tuple[bool, int, int]:
+        """Whether a header shows; how many rows name a photo beside something else; and how many name one at all."""
+        rows = [row.cells for row in islice(_rows(path, text, separator), _ROWS_TO_COMPARE)]
+        named = [cells for cells in rows if any(map(finder.knows, cells))]
+        has_header = any(len(cells) > 1 and {*map(simplified, cells)} & {*FILE_NAMES} for cells in rows)
+        return has_header and bool(named), sum(len(cells) > 1 for cells in named), len(named)
 
-    def __init__(self, table: Path) -> None:
-        self._root, self._own_folder = table.parent, folded(table.stem)
+    counts = {separator: naming_photos(separator) for separator in ",;\t|" + " " * (path.suffix.lower() == ".txt")}
+    separator = max(counts, key=lambda each: (counts[each], text.count(each, 0, 10_000) * (each != " ")))
+    rows = [row for row in _rows(path, text, separator) if any(row.cells)]
+    _refuse_swallowed_rows(path, rows, separator, finder)
+    header, start = _header(path, rows, finder)
+    rows = [row for row in rows[start:] if row.cells != header]
+    for row in rows:
+        if any(row.cells[len(header) :]):
+            raise EdgekitError(f"{path}, line {row.line}, has more cells than the header. Put the label in quotes.")
+    return Table(path, header, [Row(row.line, (row.cells + [""] * len(header))[: len(header)]) for row in rows])
 
-    def find(self, cell: str, where: str) -> str:
-        """A photo that is not there keeps its path, and is later listed as unreadable."""
-        spelled = cell.replace("\\", "/")
-        if (self._root / spelled).is_file():
-            return str(self._root / spelled)
-        *folders, name = PurePosixPath(folded(spelled)).parts or ("",)
-        found = {
-            path: above
-            for path, above in self._by_name.get(name, [])
-            if all(ours == theirs for ours, theirs in zip(reversed(above), reversed(folders), strict=False))
-        }
-        best = [path for path, above in found.items() if self._own_folder in above] or list(found)
-        if len(best) > 1:
-            raise EdgekitError(f"{where}: '{cell}' could be {best[0]} or {best[1]}. Give its path.")
-        return best[0] if best else str(self._root / spelled)
 
-    @cached_property
-    def _by_name(self) -> dict[str, list[tuple[str, list[str]]]]:
-        index: dict[str, list[tuple[str, list[str]]]] = {}
-        for path in map(Path, walk_photos(self._root)):
-            *above, name = map(folded, path.relative_to(self._root).parts)
-            for key in (name, folded(path.stem)):
-                index.setdefault(key, []).append((str(path), above))
-        return index
+def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
+    reader, line = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), 1
+    try:
+        for cells in reader:
+            yield Row(line, [cell.strip() for cell in cells])
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise EdgekitError(f"{path}, line {line}, cannot be read ({error}). Is a quote left open?") from error
+
+
+def _refuse_swallowed_rows(path: Path, rows: list[Row], separator: str, finder: PhotoFinder) -> None:
+    """A cell may span lines. If those lines name photos, they are rows behind a quote that was never closed."""
+    for row in rows:
+        later_lines = [line.split(separator) for cell in row.cells for line in cell.split("\n")[1:]]
+        if any(finder.knows(piece.strip(' "')) for pieces in later_lines if len(pieces) > 1 for piece in pieces):
+            raise EdgekitError(
+                f"{path}, line {row.line}, opens a quote that it does not close, which hides the rows after it. "
+                "Close the quote, or remove it."
+            )
+
+
+def _header(path: Path, rows: list[Row], finder: PhotoFinder) -> tuple[list[str], int]:
+    """The column names, and the position of the first row below them. Titles may stand above them."""
+    top = [row.cells for row in rows[:_ROWS_ABOVE_THE_DATA]]
+    first = next((n for n, cells in enumerate(top) if any(has_photo_suffix(c) or finder.knows(c) for c in cells)), None)
+    if first is None:
+        raise EdgekitError(f"{path} labels no photo below {finder.root}. Give it a row for each, with file and label.")
+    filled = [sum(map(bool, cells)) for cells in top]
+    headers = [n for n in range(first) if filled[n] >= min(filled[first], 2) and len(top[n]) >= filled[first]]
+    # Rows of missing photos look like headers too, so one with a known column name comes first.
+    known = [
+        n
+        for n in range(first)
+        if filled[n] > 1 and any(simplified(cell) in (*FILE_NAMES, *LABEL_NAMES) for cell in top[n])
+    ]
+    if not (known or headers):
+        return [f"column {number}" for number in range(1, len(top[first]) + 1)], first
+    position = known[-1] if known else max(headers, key=lambda n: (filled[n], -n))
+    return top[position], position + 1

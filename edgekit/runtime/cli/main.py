@@ -9,6 +9,7 @@ from typing import Callable
 
 from edgekit.runtime.cli import text
 from edgekit.runtime.errors import reported
+from edgekit.runtime.logs import log
 
 
 def main() -> None:
@@ -36,8 +37,9 @@ def main() -> None:
     enroll = add("enroll", _enroll)
     enroll.add_argument("data", metavar="DATA", help="a folder for each new class, with 1 to 5 photos")
     enroll.add_argument("--out", required=True, metavar="BUNDLE")
+    enroll.add_argument("--label-column", choices=["folder"], help="take the folders as classes, however they look")
     enroll.add_argument("--replace", action="store_true", help="keep only the new classes")
-    enroll.add_argument("--force", action="store_true", help="write over what is in the output folder")
+    enroll.add_argument("--force", action="store_true", help="replace what edgekit wrote in the output folder")
 
     arguments = parser.parse_args()
     with reported():
@@ -69,7 +71,13 @@ def _enroll(arguments: Namespace) -> int:
     from edgekit.runtime.enrolment import enroll_photos
     from edgekit.runtime.inputs.class_folders import read_classes, training_folder
 
-    photos, out = read_classes(training_folder(Path(arguments.data))), Path(arguments.out)
+    remarks: list[str] = []
+    photos, out = (
+        read_classes(training_folder(Path(arguments.data)), remarks, bool(arguments.label_column)),
+        Path(arguments.out),
+    )
+    for remark in remarks:
+        log.warning("%s", remark)
     result = enroll_photos(
         lambda: Bundle(arguments.bundle), photos, out, replace=arguments.replace, force=arguments.force
     )

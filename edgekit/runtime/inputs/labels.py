@@ -2,23 +2,66 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass
+from decimal import Decimal
+from typing import Iterable, Sequence
 
 from edgekit.runtime.errors import EdgekitError, suggestion
 
 MAX_CLASSES = 25_000
+_NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,8})?")
 
 
 @dataclass(frozen=True)
 class LabelledPhoto:
     path: str
     label: str
+    groups: tuple[str, ...] = ()  # such as its specimen: photos that share one stay on one side of a split
 
 
 def folded(text: str) -> str:
     """The same for all letter cases and spellings of accents."""
     return unicodedata.normalize("NFC", text).casefold()
+
+
+def tidied(name: str) -> str:
+    """Without stray spaces, and without the zeros that a spreadsheet adds to a whole number."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(name.split()))
+
+
+def unified_classes(spellings: Iterable[str], origin: object, remarks: list[str]) -> dict[str, str]:
+    """Maps each spelling to its class. Names that differ only in case or spaces take the commonest spelling."""
+    alike: dict[str, list[str]] = {}
+    for spelling, _ in Counter(spellings).most_common():
+        alike.setdefault(_class_key(spelling), []).append(spelling)
+    refuse_too_many(len(alike), origin)
+    classes = {}
+    for first, *others in alike.values():
+        name = tidied(class_name(first.strip(), f"{origin}: {first}"))
+        # 'A' and 'a' may be two letters, and '1.1' and '1.10' two versions.
+        rivals = [other for other in others if tidied(other) != name]
+        if rivals and (len(name) == 1 or _NUMBER.fullmatch(name)):
+            raise EdgekitError(
+                f"{origin} has both '{first}' and '{rivals[0]}'. Spell them alike if they are one class, "
+                "and give them clearly different names if they are two."
+            )
+        if others:
+            remarks.append(f"{', '.join(map(repr, [first, *others]))} in {origin} count as one class, '{name}'.")
+        classes.update(dict.fromkeys([first, *others], name))
+    return classes
+
+
+def some_of(names: Sequence[object], most: int = 5) -> str:
+    listed = ", ".join(f"'{name}'" for name in names[:most])
+    return f"{listed} and {len(names) - most} more" if len(names) > most else listed
+
+
+def _class_key(name: str) -> str:
+    tidy = tidied(name)
+    return str(Decimal(tidy).normalize()) if _NUMBER.fullmatch(tidy) else folded(tidy)
 
 
 def refuse_too_many(class_count: int, origin: object) -> None:
@@ -29,20 +72,20 @@ def refuse_too_many(class_count: int, origin: object) -> None:
 
 
 def match_classes(photos: list[LabelledPhoto], classes: list[str], owner: str) -> list[LabelledPhoto]:
-    """The photos with their labels spelled as in `classes`. Letter case is ignored where that is clear."""
+    """The photos with their labels spelled as in `classes`. Letter case and spaces are ignored where that is clear."""
     alike: dict[str, list[str]] = {}
     for name in classes:
-        alike.setdefault(name.casefold(), []).append(name)
-    matched = []
-    for photo in photos:
-        names = alike.get(photo.label.casefold(), [])
-        if photo.label not in names and len(names) != 1:
+        alike.setdefault(_class_key(name), []).append(name)
+    matched = {}
+    for label, photo in {photo.label: photo for photo in reversed(photos)}.items():
+        names = alike.get(_class_key(label), [])
+        if label not in names and len(names) != 1:
             raise EdgekitError(
-                f"{photo.path} is in the class '{photo.label}', which {owner} does not have. "
-                f"Rename or remove that folder. {suggestion(photo.label, classes)}"
+                f"{photo.path} is in the class '{label}', which {owner} does not have. "
+                f"Rename or remove that class. {suggestion(label, classes)}"
             )
-        matched.append(LabelledPhoto(photo.path, photo.label if photo.label in names else names[0]))
-    return matched
+        matched[label] = label if label in names else names[0]
+    return [LabelledPhoto(photo.path, matched[photo.label], photo.groups) for photo in photos]
 
 
 def class_name(spelled: str, origin: str) -> str:

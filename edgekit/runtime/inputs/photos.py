@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import io
 import math
+import os
 import struct
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from threading import Lock
-from typing import Iterable, Iterator, Union
+from typing import IO, Any, Callable, Iterable, Iterator, Optional, Sequence, Union
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from edgekit.runtime.arrays import Pixels
 from edgekit.runtime.errors import EdgekitError, PhotoError, first_line
+from edgekit.runtime.inputs.depth import FULL_RANGE, Levels, deep_values, is_deep, to_eight_bits
 from edgekit.runtime.threads import in_order
 
-Photo = Union[str, Path, Image.Image, Pixels]
+Photo = Union[str, Path, bytes, IO[bytes], Image.Image, Pixels]
 
 FITS = ("crop", "pad")
 PAD_COLOUR = (128, 128, 128)
@@ -31,6 +34,8 @@ _HUGE_PIXELS = 50_000_000
 _one_huge_photo = Lock()  # so that memory does not grow with the number of cores
 
 _BILINEAR = getattr(Image, "Resampling", Image).BILINEAR  # JetPack 5 has a Pillow without the enum
+_BYTES = (bytes, bytearray, memoryview)
+_ORIENTATION = 0x0112  # in EXIF
 _DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error)
 
 
@@ -41,6 +46,7 @@ class Preprocessing:
     size: int
     fit: str = "crop"  # the largest centre square, or "pad": the whole photo on a grey square
     margin: float = 0.0  # the share that "crop" first cuts from each edge
+    levels: Optional[Levels] = None  # of photos with more than 8 bits
 
     def __post_init__(self) -> None:
         if (
@@ -59,20 +65,45 @@ class Preprocessing:
 
 def prepare(photo: Photo, preprocessing: Preprocessing, channel_order: str = "rgb") -> Pixels:
     """uint8 RGB [size, size, 3]. `channel_order` describes arrays; files and images know their own."""
-    if isinstance(photo, np.ndarray):
-        return _square(Image.fromarray(_rgb_array(photo, channel_order)), preprocessing)
+    with decoded(photo, preprocessing.source_side, preprocessing.levels, channel_order) as image:
+        return _square(image, preprocessing)
+
+
+@contextmanager
+def decoded(photo: Photo, side: int, levels: Levels | None, channel_order: str = "rgb") -> Iterator[Image.Image]:
+    """The whole photo, upright and in RGB. It may have shrunk, but not below `side`. Raises `PhotoError`."""
+    with _as_photo_error():
+        if isinstance(photo, np.ndarray):
+            yield Image.fromarray(_rgb_array(photo, levels, channel_order))
+        elif isinstance(photo, Image.Image):
+            yield _upright_rgb(photo, side, levels)
+        else:
+            with opened(photo) as image:
+                image.draft("RGB", (side, side))  # a JPEG decodes up to 8 times smaller
+                yield _upright_rgb(image, side, levels)
+
+
+@contextmanager
+def opened(file: Any) -> Iterator[Image.Image]:
+    """A path, a file's bytes or an open file, as an image that is not yet decoded. Raises `PhotoError`."""
+    if not isinstance(file, (str, os.PathLike, *_BYTES)) and not hasattr(file, "read"):
+        raise PhotoError(f"a photo is a path, a file's bytes, a Pillow image or an array, not {type(file).__name__}")
+    _enable_heic()
+    with _as_photo_error(), Image.open(io.BytesIO(file) if isinstance(file, _BYTES) else file) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        with _one_huge_photo if image.width * image.height > _HUGE_PIXELS else nullcontext():
+            yield image
+
+
+@contextmanager
+def _as_photo_error() -> Iterator[None]:
     try:
-        if isinstance(photo, Image.Image):
-            return _square(_upright_rgb(photo), preprocessing)
-        _enable_heic()
-        with Image.open(photo) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            with _one_huge_photo if image.width * image.height > _HUGE_PIXELS else nullcontext():
-                image.draft("RGB", (preprocessing.source_side,) * 2)  # a JPEG decodes up to 8 times smaller
-                return _square(_upright_rgb(_reduced(image, preprocessing)), preprocessing)
+        yield
     except Image.DecompressionBombError:
         raise PhotoError(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels") from None
+    except MemoryError:
+        raise PhotoError("too large for the memory that is free") from None
     except UnidentifiedImageError:
         raise PhotoError("empty, damaged or not a photo") from None
     except _DECODING_ERRORS as error:
@@ -96,9 +127,19 @@ def prepare_many(
         except PhotoError as error:
             return error
 
-    # A camera may refill its buffer before the frame has been used.
-    photos = (photo.copy() if isinstance(photo, np.ndarray) else photo for photo in photos)
-    yield from in_order(attempt, photos, threads)
+    def started(photo: Photo) -> Callable[[], Pixels | PhotoError]:
+        # A camera may refill its image, buffer or file as soon as it is asked for the next frame.
+        if isinstance(photo, (str, os.PathLike)) and not isinstance(photos, Sequence):
+            with suppress(OSError, ValueError):
+                photo = Path(photo).read_bytes() if Path(photo).stat().st_size < _HUGE_PIXELS else photo
+        if isinstance(photo, (str, os.PathLike, bytes)):
+            return partial(attempt, photo)
+        if isinstance(photo, np.ndarray):
+            return partial(attempt, photo.copy())
+        result = attempt(photo)
+        return lambda: result
+
+    yield from in_order(lambda finish: finish(), map(started, photos), threads)
 
 
 @lru_cache(maxsize=None)
@@ -109,39 +150,35 @@ def _enable_heic() -> None:
         pillow_heif.register_heif_opener()
 
 
-def _rgb_array(array: Pixels, channel_order: str) -> Pixels:
+def _rgb_array(array: Any, levels: Levels | None, channel_order: str) -> Pixels:
     if channel_order not in ("rgb", "bgr"):
         raise EdgekitError(f"channel_order is 'rgb' or 'bgr', not {channel_order!r}.")
+    if array.dtype == np.uint16 and array.size and levels not in (None, FULL_RANGE):
+        array = to_eight_bits([np.dstack([array] * 3) if array.ndim == 2 else array], levels)
     if array.dtype != np.uint8 or array.ndim != 3 or array.shape[2] != 3 or not array.size:
         raise PhotoError(f"an array must be uint8 [height, width, 3], not {array.dtype} {list(array.shape)}")
     return np.ascontiguousarray(array[..., ::-1] if channel_order == "bgr" else array)
 
 
-def _reduced(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
-    """A huge photo shrinks first, as each later step copies it."""
-    if image.width * image.height <= _HUGE_PIXELS or image.mode not in ("L", "RGB", "RGBA", "CMYK"):
-        return image
-    return image.reduce(max(min(image.size) // (4 * preprocessing.source_side), 1))
-
-
-def _upright_rgb(image: Image.Image) -> Image.Image:
-    if image.getexif().get(0x0112, 1) != 1:  # the EXIF orientation; asking first saves a copy
+def _upright_rgb(image: Image.Image, side: int, levels: Levels | None) -> Image.Image:
+    if is_deep(image) and (image.mode[0] in "IF" or (levels and (levels != FULL_RANGE or image.mode == "RGB"))):
+        image = _eight_bit(image, levels)
+    if image.width * image.height > _HUGE_PIXELS and image.mode in ("L", "RGB", "RGBA", "CMYK"):
+        image = image.reduce(max(min(image.size) // (4 * side), 1))  # first, as each later step copies it
+    if image.getexif().get(_ORIENTATION, 1) != 1:  # asking first saves a copy
         image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I") or image.mode == "F":
-        image = _eight_bit(image)
     if "A" in image.mode or "transparency" in image.info:
         # What lies under transparent pixels is arbitrary; viewers show white.
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Scales deep grey images, which Pillow's own conversion would clip to white."""
-    values = np.asarray(image, np.float32)
-    white = 1 if image.mode == "F" else 65535
-    if not (values.min() >= 0 and values.max() <= white):
-        raise ValueError(f"its values lie outside 0 to {white}; save it with 8 or 16 bits a channel")
-    return Image.fromarray((values * (255 / white)).round().astype(np.uint8))
+def _eight_bit(image: Image.Image, levels: Levels | None) -> Image.Image:
+    """Pillow's own conversion would clip deep grey to white."""
+    result = Image.fromarray(to_eight_bits(deep_values(image), levels, is_float=image.mode == "F"))
+    result.getexif()[_ORIENTATION] = image.getexif().get(_ORIENTATION, 1)
+    result.info["exif"] = result.getexif().tobytes()
+    return result
 
 
 def _square(image: Image.Image, preprocessing: Preprocessing) -> Pixels:

@@ -15,7 +15,10 @@ from pathlib import Path
 from typing import IO, Iterator, Sequence
 
 from edgekit.runtime.errors import EdgekitError
+from edgekit.runtime.storage.documents import MANIFEST, RUN_FILE, checked_file
 
+RESUME_FOLDER = ".edgekit-resume"
+_KINDS = {RUN_FILE: "run", MANIFEST: "bundle"}
 _STAGING, _LOCK = ".edgekit-staging", ".edgekit-lock"
 
 
@@ -33,18 +36,24 @@ def vacant_names(path: Path, marker: str, spared: Sequence[str] = ()) -> Iterato
 
 
 @contextmanager
-def claimed(out: Path, marker: str, force: bool, spared: Sequence[str] = ()) -> Iterator[None]:
-    """Reserves the output folder for this process."""
+def claimed(
+    out: Path, marker: str, force: bool, spared: Sequence[str] = (), names: Sequence[str] = ()
+) -> Iterator[None]:
+    """Reserves the output folder for this process. `names` are files that it will write, to be checked before work."""
     if out.exists() and not out.is_dir():
         raise EdgekitError(f"{out} is a file. Choose a folder for --out.")
     created = [folder for folder in (out, *out.parents) if not folder.exists()]
     try:
         out.mkdir(parents=True, exist_ok=True)
         with _locked(out):
+            _refuse_another_kind(out, marker)
             if not force and not is_vacant(out, marker, spared):
-                raise EdgekitError(f"{out} is not empty. Choose another --out, or add --force to write over it.")
+                raise EdgekitError(
+                    f"{out} is not empty. Choose another --out, or add --force to replace what edgekit wrote."
+                )
             if _flag(out, marker).exists() and (out / _STAGING / marker).exists():
                 _move_in(out, marker)  # what an interrupted command had written whole
+            _refuse_foreign(out, marker, [marker, *names])
             yield
     finally:
         for folder in created:
@@ -68,6 +77,7 @@ def staged(out: Path, marker: str, obsolete: str | None = None) -> Iterator[Path
     staging.mkdir()
     try:
         yield staging
+        _refuse_foreign(out, marker, [file.relative_to(staging).as_posix() for file in _files(staging)])
     except BaseException:
         shutil.rmtree(staging, ignore_errors=True)
         raise
@@ -81,17 +91,54 @@ def _flag(out: Path, marker: str) -> Path:
     return out / f".edgekit-unfinished-{marker}"
 
 
+def _files(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def _listed(out: Path, marker: str) -> dict[str, str] | None:
+    """The hashes in the marker, if edgekit wrote that."""
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        document = json.loads((out / marker).read_bytes())
+        return dict(document["files"]) if "edgekit" in document["versions"] else None
+    return None
+
+
+def _own_files(out: Path, marker: str) -> set[str]:
+    """The files of an earlier output that are still as edgekit wrote them."""
+    hashes = _listed(out, marker)
+    own = set() if hashes is None else {marker}
+    for name in hashes or ():
+        with suppress(EdgekitError):
+            checked_file(out, name, hashes or {})
+            own.add(name)
+    return own
+
+
+def _refuse_another_kind(out: Path, marker: str) -> None:
+    for other, kind in _KINDS.items():
+        is_begun = _flag(out, other).exists() or (other == RUN_FILE and (out / RESUME_FOLDER).exists())
+        if other != marker and (is_begun or _listed(out, other) is not None):
+            raise EdgekitError(f"{out} holds a {kind}, which this command would break. Choose another --out.")
+
+
+def _refuse_foreign(out: Path, marker: str, names: Sequence[str]) -> None:
+    taken = [name for name in names if os.path.lexists(out / name)]
+    taken += [str(above) for name in names for above in Path(name).parents if (out / above).is_file()]
+    foreign = sorted(set(taken) - _own_files(out, marker)) if taken else []
+    if foreign:
+        raise EdgekitError(
+            f"{out / foreign[0]} is not as edgekit wrote it, and --force replaces only edgekit's own files. "
+            "Move it away, or choose another --out."
+        )
+
+
 def _move_in(out: Path, marker: str) -> None:
     """The marker leaves first and arrives last, so a reader finds the old whole, the new whole, or nothing."""
-    staging, listed = out / _STAGING, []
-    with suppress(OSError, ValueError, KeyError, TypeError):  # no earlier output, or not one of ours
-        document = json.loads((out / marker).read_bytes())
-        listed = list(document["files"]) if "edgekit" in document["versions"] else []
+    staging, own = out / _STAGING, _own_files(out, marker)
     (out / marker).unlink(missing_ok=True)
-    for name in listed:
-        if out.resolve() in (out / name).resolve().parents:
-            (out / name).unlink(missing_ok=True)
-    for file in sorted(filter(Path.is_file, staging.rglob("*")), key=lambda path: path == staging / marker):
+    for name in own:
+        (out / name).unlink(missing_ok=True)
+    for file in sorted(_files(staging), key=lambda path: path == staging / marker):
         destination = out / file.relative_to(staging)
         destination.parent.mkdir(parents=True, exist_ok=True)
         file.replace(destination)

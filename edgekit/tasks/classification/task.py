@@ -1,13 +1,12 @@
 """The classification task."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from edgekit.data.dataset import TrainingData, load_training_data
+from edgekit.data.dataset import TrainingData
 from edgekit.data.sample import TRAIN_SAMPLE, Sample
 from edgekit.data.splits import balanced_sample
 from edgekit.evaluation.calibration import fit_temperature
@@ -35,10 +34,6 @@ class Classification(Task):
 
     def __init__(self, classifier: Classifier) -> None:
         self.classifier = self.model = classifier
-
-    @staticmethod
-    def load_data(root: Path, recipe: Recipe, stored_side: int) -> TrainingData:
-        return load_training_data(root, recipe.preprocessing, stored_side, recipe.data, recipe.seed)
 
     @classmethod
     def untrained(cls, classifier: Classifier, recipe: Recipe) -> Self:

@@ -1,14 +1,13 @@
 """The few-shot task."""
 
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
 
-from edgekit.data.dataset import TrainingData, load_few_shot_data
+from edgekit.data.dataset import TrainingData
 from edgekit.data.sample import Sample
 from edgekit.evaluation.grad_cam import grad_cam
 from edgekit.evaluation.metrics import Validation
@@ -51,10 +50,6 @@ class FewShot(Task):
         head = HEADS[settings.method](classifier.map_shape, SimpleNamespace(**settings.options))
         projection = nn.Linear(classifier.head.in_features, settings.projection) if settings.projection else None
         self.classifier, self.model, self._settings = classifier, FewShotModel(classifier, head, projection), settings
-
-    @staticmethod
-    def load_data(root: Path, recipe: Recipe, stored_side: int) -> TrainingData:
-        return load_few_shot_data(root, recipe.preprocessing, stored_side, recipe.data, recipe.seed)
 
     @classmethod
     def untrained(cls, classifier: Classifier, recipe: Recipe) -> Self:

@@ -12,6 +12,7 @@ from edgekit.data.augment import as_images, random_views, resized
 from edgekit.data.cache import Job, cached, entry_path, fingerprint, in_batches, is_whole
 from edgekit.data.dataset import TrainingData
 from edgekit.data.splits import with_rare_repeated
+from edgekit.models.classifier import placed
 from edgekit.models.heads import fit_components
 from edgekit.models.teacher import Teacher
 from edgekit.runtime.arrays import Indices
@@ -41,7 +42,7 @@ class TeacherFitting:
             if is_whole(entry_path("teacher", self._key(option))):
                 return option
             if teacher is None:
-                teacher = plan.build(self.data.classes).to(self.device)
+                teacher = placed(plan.build(self.data.classes), self.device)
                 pass_seconds = len(self.data.labels) * seconds_per_photo(teacher, self._compute)
             passes = 1.0 if plan.knows(self.data.classes) else option.passes(teacher)
             if is_whole(entry_path("tokens", self._tokens_key(option))):
@@ -58,6 +59,11 @@ class TeacherFitting:
         self._tuning_checkpoint(plan).discard()
         return TeacherOutputs(plan, entry, self.data)
 
+    def untuned_features(self, plan: TeacherPlan, rows: Indices) -> Tensor:
+        """Unlike a tuned teacher's, they owe nothing to the labels of these photos."""
+        teacher = placed(plan.build(self.data.classes), self.device)
+        return apply(teacher.tail, self._tail_inputs(teacher, plan), rows, self._compute)
+
     @property
     def _compute(self) -> Compute:
         return pick_compute(self.device, self.precision)
@@ -71,7 +77,7 @@ class TeacherFitting:
 
     def _output_jobs(self, plan: TeacherPlan) -> list[Job]:
         """Fine-tunes the teacher, and returns the jobs that store its outputs and its weights."""
-        data, compute, teacher = self.data, self._compute, plan.build(self.data.classes).to(self.device)
+        data, compute, teacher = self.data, self._compute, placed(plan.build(self.data.classes), self.device)
         load = self._tail_inputs(teacher, plan)
         if plan.tune_epochs and not plan.knows(data.classes):
             self._fine_tune(teacher, load, plan)

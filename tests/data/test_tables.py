@@ -36,6 +36,10 @@ def read(root, content=None):
         "wren ;x;1.jpg\r\n;;\r\nWren;;2.jpg\r\ntit;;É 3.png\r\n",
         "image_id\tbird\n1\twren\n2\twren\né 3\ttit\ntwice\t\n",
         'Datei,Art\rC:\\me\\images\\1.jpg, "wren"\r./images/2.JPG,wren\rdeep\\é 3.png,tit\r1.jpg,wren\r',
+        'file,label,note\n1.jpg,wren,"two\nlines, both"\n2.JPG,wren,\né 3.png,tit,\nTotal,3,\n',
+        "filename, tit, wren\n1.jpg, 0, 1\n2.JPG, 0.0, 1.0\né 3.png, 1, 0\n",
+        "id,breed\n1.0,wren\n002,wren\né 3,tit\n",
+        "id,label,class_name,image\n2,7,wren,/data/images/1.jpg\n1,7,wren,http://x/?d=images/2.JPG\n5,8,tit,%C3%A9%203.png\n",
     ],
 )
 def test_a_table_as_people_save_it(root, content):
@@ -43,7 +47,9 @@ def test_a_table_as_people_save_it(root, content):
 
 
 @given(
-    st.lists(st.text('ab ,;"=é麻', min_size=1).map(str.strip).filter(bool), min_size=3, max_size=3),
+    st.lists(
+        st.text('ab ,;"=é麻', min_size=1).map(lambda text: " ".join(text.split())).filter(bool), min_size=3, max_size=3
+    ),
     st.sampled_from(",;\t"),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     st.permutations(range(3)),
@@ -61,9 +67,15 @@ def test_any_labels_come_back(root, labels, separator, quoting, order):
         ("file,label\n1.jpg,a\n1.jpg,b\n", "'a' in line 2 and 'b' in line 3"),
         ("file,label\ntwice.jpg,a\n", "could be"),
         ("file,label\n1.jpg,wren, house\n", "line 2, has more cells"),
-        ("file,x,y\n1.jpg,a,b\n", "Call them 'file' and 'label'"),
+        ("file,x,y\n1.jpg,a,b\n2.JPG,a,c\n", "holds the labels: 'x', 'y'. Choose with --label-column"),
         ("file,label,split\n1.jpg,a,dev\n", "the split 'dev'"),
         ("file,label\n", "labels no photo"),
+        ("file,species,class\n1.jpg,wren,bird\n2.JPG,tit,bird\n", "'class', 'species'. Choose with --label-column"),
+        ('file,label,note\n1.jpg,a,\n2.JPG,b,"blurry\né 3.png,a,\n', "line 3, opens a quote"),
+        ('file,label,note\n1.jpg,a,"x\n2.JPG,b,\né 3.png,a,"y\n', "line 2, opens a quote"),
+        ("file,a,b\n1.jpg,1,0\n2.JPG,1,1\n", "line 3, marks 'a', 'b'"),
+        ("file,label\n1.jpg,A\n2.JPG,a\n", "both 'A' and 'a'"),
+        ("file,label\n1.jpg,1.1\n2.JPG,1.10\n", "both '1.1' and '1.10'"),
         ("file,split\n1.jpg,train\n", "no labels"),
         ("file,label\n1.jpg,é\n".encode("cp1252"), "CSV UTF-8"),
     ],
@@ -82,3 +94,17 @@ def test_every_command_takes_a_table(photos, bundle, tmp_path):
     result = edgekit.eval(run, table)
     assert (result.top1, result.count, result.held_out) == (100, 21, True)
     assert edgekit.enroll(bundle, table, out=tmp_path / "bundle", replace=True).enrolled["red"] == 30
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "second"),
+    [("partition", "train,val", "val"), ("usage", "Training,Testing", "test"), ("is_valid", "False,True", "val")],
+)
+def test_a_split_column_is_found_by_its_name_or_its_content(root, name, cells, second):
+    rows = zip(("1.jpg,a", "2.JPG,b"), cells.split(","), strict=True)
+    found = read(root, "\n".join([f"file,label,{name}", *map(",".join, rows)]))
+    assert found == {"train": {FILES[0]: "a"}, second: {FILES[1]: "b"}}
+
+
+def test_numbers_are_one_class_however_a_spreadsheet_wrote_them(root):
+    assert list(read(root, "file,label\n1.jpg,1\n2.JPG,1.0\né 3.png,2.0\n")["all"].values()) == ["1", "1", "2"]

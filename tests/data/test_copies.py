@@ -3,12 +3,12 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image, ImageEnhance
+from PIL import Image, ImageDraw, ImageEnhance
 from samples import command, load
 from sklearn.datasets import load_digits
 
 import edgekit
-from edgekit.data.duplicates import burst_groups
+from edgekit.data.bursts import burst_groups
 
 
 def scene(seed):
@@ -65,7 +65,7 @@ def test_a_long_burst_stays_whole_and_aligned_photos_validate_fairly():
     digits = load_digits()
     zeros = [Image.fromarray((15 * image).astype(np.uint8)) for image in digits.images[digits.target == 0]]
     thumbnails = np.stack([image.convert("RGB").resize((32, 32)) for image in shots + zeros])
-    groups = burst_groups(thumbnails, np.repeat([0, 1], [30, len(zeros)]), np.arange(len(thumbnails)))
+    groups = burst_groups(thumbnails, np.repeat([0, 1], [30, len(zeros)]))
     assert len(set(groups[:20])) == 1 and len(set(groups[:30])) == 11
     assert np.bincount(groups[30:]).max() < 0.2 * len(zeros)
 
@@ -87,3 +87,28 @@ def test_check_lists_what_is_wrong(root):
     assert result["conflicts"] == [["train/a/0.png", "train/b/wrong.jpg"]]
     assert result["across_splits"] == [["test/b/leak.jpg", "train/b/3.png"]]
     assert "In test and not in train, so rename or remove: 'c'." in command("check", root).stdout
+
+
+@pytest.mark.parametrize("left", [20, 450])  # outside and inside the centre square
+def test_a_scratched_photo_is_no_copy_of_the_clean_one(root, left):
+    clean = scene(40).resize((960, 320))
+    save(clean, root / "train/a/clean.jpg")
+    ImageDraw.Draw(clean).line((left, 100, left + 30, 110), "black", 2)
+    save(clean, root / "test/b/scratched.jpg")
+    save(clean.resize((480, 160)), root / "test/b/smaller.jpg")
+    assert edgekit.check(root).duplicates == [[str(root / f"test/b/{name}.jpg") for name in ("scratched", "smaller")]]
+
+
+def test_a_copy_with_another_label_is_reported_and_still_trains(root):
+    save(scene(0), root / "test/b/0.jpg")
+    assert len(edgekit.check(root).conflicts) == 1 and not len(load(root).copies)
+
+
+def test_frames_from_a_fixed_camera_all_count_and_validate(tmp_path):
+    random, view = np.random.default_rng(0), np.asarray(scene(0))
+    for folder, count in {"train/ok": 60, "train/bad": 20, "test/ok": 10, "test/bad": 10}.items():
+        for number in range(count):
+            frame = (view + random.normal(0, 2, view.shape)).clip(0, 255).astype(np.uint8)
+            save(Image.fromarray(frame), tmp_path / folder / f"{number}.jpg")
+    result = edgekit.check(tmp_path)
+    assert (result.duplicates, result.train_count, result.val_count) == ([], 72, 8)
