@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import io
 import sys
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -67,6 +68,8 @@ def explaining_os_errors() -> Iterator[None]:
 @contextmanager
 def reported() -> Iterator[None]:
     """Ends a command that meets a user's mistake with one message, and status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may lack a class name's letters
     try:
         with explaining_os_errors():
             yield

@@ -38,7 +38,8 @@ def read(root, content=None):
         'Datei,Art\rC:\\me\\images\\1.jpg, "wren"\r./images/2.JPG,wren\rdeep\\é 3.png,tit\r1.jpg,wren\r',
         'file,label,note\n1.jpg,wren,"two\nlines, both"\n2.JPG,wren,\né 3.png,tit,\nTotal,3,\n',
         "filename, tit, wren\n1.jpg, 0, 1\n2.JPG, 0.0, 1.0\né 3.png, 1, 0\n",
-        "id,breed\n1.0,wren\n002,wren\né 3,tit\n",
+        "id,breed\n1.0,wren\n002,wren\né 3,tit\nTotal,3\n",
+        "file,label\n\uff11.jpg,wren\n2.JPG,wren\né 3.png,tit\n",
         "id,label,class_name,image\n2,7,wren,/data/images/1.jpg\n1,7,wren,http://x/?d=images/2.JPG\n5,8,tit,%C3%A9%203.png\n",
     ],
 )

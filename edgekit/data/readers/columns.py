@@ -97,7 +97,8 @@ def label_column(table: Table, choice: ColumnChoice, taken: Collection[int | Non
     flags = [index for index in others if None not in map(_flag, set(table.column(index)))]
     if not named and len(flags) > 1 and any(sum(bool(_flag(row.cells[i])) for i in flags) == 1 for row in table.rows):
         return Labels([_ticked(table, row, flags) for row in table.rows], flags)
-    candidates = named or others
+    # A measurement or a caption differs from row to row.
+    candidates = named or [index for index in others if len(set(table.column(index))) <= max(len(table.rows) / 2, 4)]
     if not candidates:
         return Labels(None, [])
     if not all(same_partition(table.column(candidates[0]), table.column(index)) for index in candidates[1:]):

@@ -1,6 +1,7 @@
 """The labelled photos of a table."""
 
 import os
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from edgekit.runtime.inputs.files import walk_photos
 from edgekit.runtime.inputs.labels import LabelledPhoto, folded, tidied, unified_classes
 
 UNSPLIT = "all"
+_TOTAL = re.compile(r"(grand |sub)?total|sum\b|count\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ def _with_files(table: Table, file: int, finder: PhotoFinder, remarks: list[str]
     has_suffixes = 2 * sum(map(has_photo_suffix, table.column(file))) > len(table.rows)
 
     def names_file(cell: str) -> bool:
-        return bool(cell) and (not has_suffixes or "." in cell or finder.knows(cell))
+        may_be_missing = "." in cell if has_suffixes else not _TOTAL.match(cell)
+        return bool(cell) and (may_be_missing or finder.knows(cell))
 
     _remark_on([row for row in table.rows if not names_file(row.cells[file])], "no file", table.path, remarks)
     return replace(table, rows=[row for row in table.rows if names_file(row.cells[file])])

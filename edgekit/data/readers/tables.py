@@ -48,6 +48,8 @@ def _json_lines(path: Path, text: str) -> Table:
             records |= {number: {**json.loads(line)}} if line.strip() else {}
         except (ValueError, TypeError, RecursionError) as error:
             raise EdgekitError(f"{path}, line {number}, is no JSON object ({first_line(error)}).") from error
+    if not records:
+        raise EdgekitError(f"{path} is empty. Give it a line for each photo, with its file and label.")
     header = list({key: None for record in records.values() for key in record})
     return Table(path, header, [Row(n, [_as_cell(record.get(key)) for key in header]) for n, record in records.items()])
 

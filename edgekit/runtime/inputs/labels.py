@@ -12,6 +12,7 @@ from typing import Iterable, Sequence
 from edgekit.runtime.errors import EdgekitError, suggestion
 
 MAX_CLASSES = 25_000
+_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,15}\.0{1,2}|-?[0-9](\.[0-9]+)?e\+0[0-9]")
 _NUMBER = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,8})?")
 
 
@@ -23,13 +24,15 @@ class LabelledPhoto:
 
 
 def folded(text: str) -> str:
-    """The same for all letter cases and spellings of accents."""
-    return unicodedata.normalize("NFC", text).casefold()
+    """The same for all letter cases, widths and spellings of accents."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def tidied(name: str) -> str:
     """Without stray spaces, and without the zeros that a spreadsheet adds to a whole number."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(name.split()))
+    words = " ".join(name.split())
+    number = folded(words).replace(",", ".")
+    return str(int(float(number))) if _WHOLE_NUMBER.fullmatch(number) and float(number).is_integer() else words
 
 
 def unified_classes(spellings: Iterable[str], origin: object, remarks: list[str]) -> dict[str, str]:
@@ -60,8 +63,8 @@ def some_of(names: Sequence[object], most: int = 5) -> str:
 
 
 def _class_key(name: str) -> str:
-    tidy = tidied(name)
-    return str(Decimal(tidy).normalize()) if _NUMBER.fullmatch(tidy) else folded(tidy)
+    tidy = folded(tidied(name))
+    return str(Decimal(tidy).normalize()) if _NUMBER.fullmatch(tidy) else tidy
 
 
 def refuse_too_many(class_count: int, origin: object) -> None:
