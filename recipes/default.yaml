@@ -1,5 +1,5 @@
-# Every other recipe lists only what it changes in this one.
-description: DINOv2-S teaches a MobileNetV4 at 128 px. Under five minutes for 3,000 photos on two cores.
+# Every other recipe lists only what it changes in this one, or in the one that it names with `extends`.
+description: DINOv2-S teaches a MobileNetV3-large at 224 px. The balance of accuracy and latency.
 method: distill         # or a few-shot one: fewshot, protonet, rsad or ffsnet, whose keys are in defaults/few-shot.yaml
 seed: 0
 report: true            # write report.html into the run
@@ -25,7 +25,7 @@ data:
 teacher:
   model: vit_small_patch14_dinov2.lvd142m   # a timm name, a weights file, an earlier run, or none
   weights: pretrained   # or a file, or random
-  size: auto            # on a CPU, a ViT gets 7/8 of the student's size; otherwise the model's own, up to 224
+  size: auto            # on a CPU, a ViT gets 154 px or 2/3 of the student's size; otherwise the model's own, up to 224
   attention: none       # as the student's
   pool: auto
   tune: last-layers     # or whole: every layer, on augmented views
@@ -35,12 +35,12 @@ teacher:
   dismiss: true         # go on without it once the student is clearly better
 
 student:
-  model: mobilenetv4_conv_small.e2400_r224_in1k   # a timm name or a weights file
+  model: mobilenetv3_large_100.ra_in1k   # a timm name or a weights file
   weights: pretrained   # or a file, or random
-  size: 128
+  size: 224
   attention: none       # on the last feature map: pam, its stages pam-first and pam-second, se, or spatial
   pool: auto            # avg or max; auto is the model's own
-  freeze: auto          # keep the first stage and the depthwise filters (auto: pretrained, on a CPU)
+  freeze: auto          # keep a CNN's first stage and depthwise filters (auto: pretrained, on a CPU), or a ViT's first 2/3
 
 augment:
   min_crop: 0.55        # the smallest share of a photo's area in a view
@@ -65,14 +65,16 @@ losses:                 # weights; 0 turns a loss off
   label_smoothing: 0.1
 
 train:
-  epochs: auto          # about 40,000 views, and from 10 to 60 epochs
+  epochs: auto          # min_epochs from 1,000 photos on, and up to 60 for fewer photos
+  min_epochs: 16        # a ViT's last blocks take 4 at most
   minutes: null         # a time budget for the whole command, in place of epochs
   batch_size: 32
-  lr: 5.0e-4
+  lr: auto              # 5.0e-4, or 1.0e-4 for a pretrained model without batch norm, such as a transformer
   head_lr: 2.0e-3
+  refit_head: true      # at the end, add the teacher's class prototypes to a CNN's head, or fit a ViT's again
   weight_decay: 0.02
   decay: linear         # after a warm-up; or constant; or the shares of training after which the rate falls tenfold
-  start_size: 1         # views start at this share of the student's size, and grow
+  start_size: 0.7       # views start at this share of the student's size, and grow
   device: auto          # cuda, mps or cpu
   precision: auto       # fp32, bf16 or fp16
   tensorboard: false    # log each epoch to tensorboard/ in the run

@@ -1,4 +1,5 @@
 description: Tiny images whose left and right differ, such as the demo's digits. About a minute.
+extends: fast
 data:
   margin: 0
 teacher:

@@ -1,4 +1,5 @@
 description: PAM and softened alignment, from a ResNet-50 to a MobileNetV4. Runs on a CPU.
+extends: fast
 adapt: false
 teacher:
   model: resnet50.a1_in1k
@@ -24,3 +25,4 @@ losses:
   label_smoothing: 0
 train:
   epochs: 12
+  refit_head: false

@@ -1,4 +1,5 @@
 description: EPANet-KD as published, on PVTv2. PAM in teacher and student, and softened alignment. Needs a GPU.
+extends: fast
 adapt: false
 # The paper's backbones are mit_b4 and mit_b0, whose weights are for non-commercial use only.
 data:
@@ -40,3 +41,4 @@ train:
   head_lr: 1.0e-5
   weight_decay: 0
   decay: constant
+  refit_head: false

@@ -16,6 +16,7 @@ losses:
   patch: 24
 train:                  # short and gentle: the pretrained features are most of what generalizes
   epochs: 5
+  start_size: 1
   lr: 2.5e-4
   head_lr: 5.0e-4
 episodes:

@@ -25,6 +25,7 @@ TINY = TINY_TEACHER | {
     "train.lr": 0.004,
     "train.batch_size": 16,
     "train.precision": "fp32",
+    "train.start_size": 1,
     "augment.cutmix": 0,
     "train.device": "cpu",
     "report": False,

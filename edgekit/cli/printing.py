@@ -79,10 +79,22 @@ def distill(result: DistillResult) -> str:
     if result.val_episodes:
         subject = f"{result.val_episodes} episodes of the validation classes"
     return (
-        f"Top-1 on {subject}{skipped}:\n{table(rows)}\n"
+        f"Top-1 on {subject}{skipped}:\n{table(rows)}\n{_gap(result)}"
         f"Wrote {result.run} in {result.seconds:.0f} s. It holds a sample of your photos."
         + (f"\nOpen {result.report} to see what it gets wrong." if result.report else "")
     )
+
+
+def _gap(result: DistillResult) -> str:
+    if result.teacher_val_top1 is None:
+        return ""
+    gap = result.teacher_val_top1 - result.val_top1
+    if gap <= 0:
+        return "The student has caught up with its teacher.\n"
+    advice = (
+        f" --recipe {result.closer_recipe} would close the gap, at a higher latency." if result.closer_recipe else ""
+    )
+    return f"The student is {gap:.1f} points behind its teacher.{advice}\n"
 
 
 def candidates(tried: Sequence[Candidate]) -> str:

@@ -7,6 +7,7 @@ import warnings
 
 import onnx
 import torch
+from timm.utils import reparameterize_model
 
 from edgekit.methods.episodic import Head
 from edgekit.models.classifier import Deployed
@@ -18,7 +19,8 @@ def trace(model: Deployed, classes: list[str], opset: int) -> onnx.ModelProto:
     size = model.classifier.size
     inputs = {INPUT: torch.zeros(2, size, size, 3, dtype=torch.uint8)}
     axes = {name: {0: "batch"} for name in (INPUT, *model.outputs)}
-    graph = _traced(model, model.classifier.source.name, inputs, axes, opset)
+    # Some students train with parallel branches, which fold into one convolution each.
+    graph = _traced(reparameterize_model(model), model.classifier.source.name, inputs, axes, opset)
     if "probabilities" in model.outputs:
         onnx.helper.set_model_props(graph, {"labels": json.dumps(classes)})
     return graph

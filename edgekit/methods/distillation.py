@@ -39,14 +39,27 @@ class Distillation(nn.Module):
             targets = functional.normalize(self.whiten(teacher_features.to(self.whiten.weight)).cpu()) * _TARGET_LENGTH
             fit_ridge(self.to_features, features, targets, penalty=2.0)
 
+    @torch.no_grad()
+    def add_teacher_prototypes(self, features: Tensor, teacher_features: Tensor, labels: Tensor) -> None:
+        """Averages the head with a second opinion: the likeness of the projected features to the teacher's classes.
+
+        Both are linear, so the student stays as it is. `features` are the student's, of any training photos.
+        """
+        head, projection = self.student.head, self.to_features
+        targets = functional.normalize(self.whiten(teacher_features.to(head.weight)))
+        sums = targets.new_zeros(head.out_features, targets.shape[1]).index_add_(0, labels.to(targets.device), targets)
+        prototypes, features = functional.normalize(sums), features.to(head.weight)
+        scale = head(features).std() / (projection(features) @ prototypes.T).std().clamp_min(1e-12)
+        head.weight.lerp_(scale * prototypes @ projection.weight, 0.5)
+        head.bias.lerp_(scale * prototypes @ projection.bias, 0.5)
+
     def forward(
-        self, images: Tensor, labels: Tensor, teacher: Scores | None, windows: Tensor, strip: Tensor | None = None
+        self, scores: Scores, labels: Tensor, teacher: Scores | None, windows: Tensor, strip: Tensor | None = None
     ) -> dict[str, Tensor]:
-        """Weighted losses. `windows` says where each image lies in the view that the teacher had.
+        """Weighted losses of the student's `scores`. `windows` says where each view lies in the teacher's.
 
         `strip` marks the pixels that each image has from the one before it.
         """
-        scores: Scores = self.student(images)
         outputs, target = StudentOutputs(scores, self), self._targets(scores.maps, labels, teacher, windows, strip)
         weights = self.settings.weights() if teacher is not None else self.settings.weights_without_teacher()
         terms = {}

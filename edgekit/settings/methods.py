@@ -14,10 +14,13 @@ class Method:
         return not owners or self in owners
 
 
-_DISTILLATION = ("budget", "teacher", "losses", "data.unlabeled", "student.freeze", "augment.cutmix", "train.head_lr")
+_DISTILLATION = (
+    *("budget", "teacher", "losses", "data.unlabeled", "student.freeze", "augment.cutmix"),
+    *("train.head_lr", "train.min_epochs", "train.start_size"),
+)
 _EPISODES = ("episodes", "pretrain", "data.protocol")
 METHODS = {
-    "distill": Method("classification", False, (*_DISTILLATION, "data.val_fraction", "adapt")),
+    "distill": Method("classification", False, (*_DISTILLATION, "data.val_fraction", "adapt", "train.refit_head")),
     "fewshot": Method("fewshot", False, (*_DISTILLATION, "data.protocol", "episodes.shot", "episodes.val_count")),
     "protonet": Method("fewshot", True, _EPISODES),
     "rsad": Method("fewshot", True, (*_EPISODES, "rsad", "masks", "teacher.model", "teacher.weights", "teacher.size")),

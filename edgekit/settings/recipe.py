@@ -122,10 +122,12 @@ class LossSettings(Strict):
 
 class TrainSettings(Strict):
     epochs: PositiveInt | Auto
+    min_epochs: PositiveInt
     minutes: PositiveFloat | None
     batch_size: Annotated[int, Field(ge=2)]
-    lr: PositiveFloat
+    lr: PositiveFloat | Auto
     head_lr: PositiveFloat
+    refit_head: bool
     weight_decay: NonNegativeFloat
     decay: Decay
     start_size: PositiveShare
@@ -231,7 +233,8 @@ def load_recipe(name_or_path: str | Path = "default", overrides: Mapping[str, An
     own = {} if path == default else merged({}, read_mapping(path))
     if path.name == RECIPE_FILE and path.with_name(RUN_FILE).exists():
         own = _without_unused_keys(own)
-    values = merged(defaults, own)
+    base = own.pop("extends", None)
+    values = merged(defaults if base is None else _shipped_recipe(str(base), path).model_dump(), own)
     _refuse_foreign_keys(validated(Recipe, values, str(path)).method, own, str(path))
     values = merged(values, overrides or {})
     if str(validated(Recipe, values, "Settings").teacher.model).lower() == "none":
@@ -240,6 +243,12 @@ def load_recipe(name_or_path: str | Path = "default", overrides: Mapping[str, An
     _refuse_contradictions(recipe)
     _refuse_foreign_keys(recipe.method, merged({}, overrides or {}), "Settings")
     return recipe
+
+
+def _shipped_recipe(name: str, source: Path) -> Recipe:
+    if name.lower() not in shipped("recipes"):
+        raise EdgekitError(f"{source}: 'extends' cannot be {name!r}. {suggestion(name, shipped('recipes'))}")
+    return load_recipe(shipped("recipes")[name.lower()])
 
 
 def _without_unused_keys(stored: dict[str, Any]) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from edgekit.settings.recipe import Recipe
 from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.compute import Compute, pick_compute
 from edgekit.training.loop import Batches, BatchLosses, Epoch, Schedule, adamw, sgd, shuffled, train
+from edgekit.training.student import learning_rate
 from edgekit.training.timekeeping import closing_seconds
 
 _PRETRAINING_SHARE = 0.3  # of a time budget
@@ -119,7 +120,9 @@ class EpisodicTraining:
                 name,
                 losses=losses,
                 batches=lambda random: self._episodes.draw(recipe.episodes.per_epoch, random),
-                optimizer=lambda: adamw([(parameters, settings.lr)], settings.weight_decay),
+                optimizer=lambda: adamw(
+                    [(parameters, learning_rate(settings, model.classifier))], settings.weight_decay
+                ),
                 schedule=Schedule(epochs, recipe.seed, settings.decay),
                 time_share=1 - _PRETRAINING_SHARE,
             )

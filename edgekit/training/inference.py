@@ -2,20 +2,21 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from edgekit import distributed
-from edgekit.data.augment import as_images
+from edgekit.data.augment import as_images, resized
 from edgekit.data.dataset import TrainingData
 from edgekit.runtime.arrays import Floats, Indices, Pixels
 from edgekit.runtime.errors import EdgekitError, first_line
 from edgekit.runtime.hardware import has_native_bf16
 from edgekit.runtime.inputs.photos import prepared
 from edgekit.runtime.logs import log
-from edgekit.training.compute import Compute
+from edgekit.training.compute import Compute, pick_compute
 
 # Rows in, a batch of inputs out.
 Loader = Callable[[Indices], Tensor]
@@ -89,3 +90,24 @@ def on_openvino(module: nn.Module, example: Tensor) -> Forward:
 def model_inputs(data: TrainingData, device: torch.device, rows: Indices) -> Tensor:
     """Cached photos, cropped and resized as prediction does it."""
     return as_images(prepared(data.pixels[rows], data.preprocessing), device)
+
+
+def whole_photos(data: TrainingData, size: int, device: torch.device, rows: Indices) -> Tensor:
+    """Cached photos at another size, without any crop."""
+    return resized(as_images(data.pixels[rows], device), size)
+
+
+@dataclass(frozen=True)
+class Inference:
+    """Where frozen layers run. `precision` is the recipe's."""
+
+    device: torch.device
+    precision: str
+
+    @property
+    def compute(self) -> Compute:
+        return pick_compute(self.device, self.precision)
+
+    def fastest(self, module: nn.Module, load: Loader, photos: int) -> Forward:
+        # OpenVINO picks its own precision, so it is used only where the recipe leaves that open.
+        return fastest(module, load(np.arange(2)), photos) if self.precision == "auto" else module

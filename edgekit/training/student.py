@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from time import monotonic
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from edgekit import distributed
 from edgekit.data.augment import as_images, cut_mixed, random_views, resized, to_device
 from edgekit.data.dataset import TrainingData
 from edgekit.data.sample import SUSPECT_SAMPLE, TRAIN_SAMPLE, VAL_SAMPLE
-from edgekit.data.splits import balanced_sample, with_rare_repeated
+from edgekit.data.splits import balanced_order, with_rare_repeated
 from edgekit.evaluation.metrics import Validation
 from edgekit.methods.distillation import Distillation
 from edgekit.models.backbones import RANDOM
@@ -22,24 +24,34 @@ from edgekit.models.freezing import freeze_depthwise, freeze_until_stride
 from edgekit.models.norms import recentre
 from edgekit.runtime.arrays import Indices
 from edgekit.runtime.logs import log
-from edgekit.settings.recipe import Recipe
+from edgekit.settings.recipe import Recipe, TrainSettings
 from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.compute import Compute, pick_compute
-from edgekit.training.inference import batches
+from edgekit.training.inference import Forward, Loader, apply, batches, model_inputs, whole_photos
 from edgekit.training.loop import Epoch, Schedule, adamw, shuffled, train
 from edgekit.training.teacher.outputs import TeacherOutputs
 from edgekit.training.timekeeping import closing_seconds
 
-_VIEWS_WANTED, _FEWEST_EPOCHS, _MOST_EPOCHS = 40_000, 10, 60
+_PHOTOS_FOR_FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 60
+_RATE_WITH_BATCH_NORM, _RATE_WITHOUT = 5e-4, 1e-4  # a transformer forgets its pretraining at the higher one
 _FULL_SIZE_FROM = 0.7  # the share of training after which views have the final size
 _UNMIXED_FROM = 0.85  # so that the batch norms end on whole photos
-_PHOTOS_FOR_HEADS, _BATCHES_FOR_NORMS = 4000, 8
+_PHOTOS_FOR_HEADS, _PHOTOS_FOR_SCALE, _BATCHES_FOR_NORMS = 4000, 128, 8
 
 
-def epoch_count(recipe: Recipe, photos: int) -> int:
-    if recipe.train.epochs != "auto":
-        return recipe.train.epochs
-    return min(max(round(_VIEWS_WANTED / photos), _FEWEST_EPOCHS), _MOST_EPOCHS)
+def epoch_count(settings: TrainSettings, photos: int) -> int:
+    """With `auto`, few photos get more epochs, so that training still has steps enough."""
+    if settings.epochs != "auto":
+        return settings.epochs
+    fewest = settings.min_epochs
+    return max(min(round(fewest * _PHOTOS_FOR_FEWEST_EPOCHS / photos), _MOST_EPOCHS, 5 * fewest), fewest)
+
+
+def learning_rate(settings: TrainSettings, student: Classifier) -> float:
+    if settings.lr != "auto":
+        return settings.lr
+    has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in student.modules())
+    return _RATE_WITH_BATCH_NORM if has_batch_norm or student.source.weights == RANDOM else _RATE_WITHOUT
 
 
 def view_size(final: int, start_share: float, done: float) -> int:
@@ -49,6 +61,10 @@ def view_size(final: int, start_share: float, done: float) -> int:
 
 
 class StudentTraining:
+    """Trains on random views of the photos."""
+
+    _beta2 = 0.999
+
     def __init__(
         self,
         student: Classifier,
@@ -65,10 +81,14 @@ class StudentTraining:
         self.method = placed(Distillation(student, recipe.losses, example), device).eval()
         self._student = student
         self._compute = pick_compute(device, recipe.train.precision)
-        is_live = device.type == "cuda" if recipe.teacher.live == "auto" else recipe.teacher.live
-        self._live_teacher = teacher.live_teacher().to(device) if teacher and is_live else None
+        self._prepare()
+
+    def _prepare(self) -> None:
+        recipe, student, on_cuda = self._recipe, self._student, self._device.type == "cuda"
+        is_live = on_cuda if recipe.teacher.live == "auto" else recipe.teacher.live
+        self._live_teacher = self._teacher.live_teacher().to(self._device) if self._teacher and is_live else None
         freeze = recipe.student.freeze
-        if (device.type == "cpu" and student.source.weights != RANDOM) if freeze == "auto" else freeze:
+        if (self._device.type == "cpu" and student.source.weights != RANDOM) if freeze == "auto" else freeze:
             freeze_until_stride(student.backbone, student.size, 4)
             freeze_depthwise(student.backbone)
 
@@ -82,45 +102,104 @@ class StudentTraining:
         """Trains the student in place. With a deadline, it returns in time for the run to be written."""
         method, settings = self.method, self._recipe.train
         heads = [value for name, value in method.named_parameters() if not name.startswith("student.backbone.")]
-        optimizer = adamw(
-            [(self._student.backbone.parameters(), settings.lr), (heads, settings.head_lr)], settings.weight_decay
-        )
-        self._history = history = checkpoint.history()
-        if history.epochs:
-            checkpoint.restore(method, optimizer)
-            log.info("Resuming after epoch %d", history.epochs[-1].number)
-        else:
-            if self._student.source.weights != RANDOM:
-                recentre(self._student, self._run_some_views)
-            self._fit_heads(deadline)
-        started, start = monotonic(), history.epochs[-1] if history.epochs else Epoch()
-        self._consider_dismissal(start, validate(self._compute), teacher_validation)
+        groups = [
+            (self._student.backbone.parameters(), learning_rate(settings, self._student)),
+            (heads, settings.head_lr),
+        ]
+        optimizer, history = adamw(groups, settings.weight_decay, self._beta2), self._history
+        self._fit_start(deadline)
+        started = monotonic()
+        start, start_validation = deepcopy(self._student.state_dict()), validate(self._compute)
         if deadline is not None:
             deadline -= self._closing_seconds((monotonic() - started) / len(self._data.val))
+        self._ready_for_training()
+        if (stored := checkpoint.history()).epochs:
+            checkpoint.restore(method, optimizer)
+            self._history = history = stored
+            log.info("Resuming after epoch %d", history.epochs[-1].number)
+        else:
+            self._consider_dismissal(Epoch(), start_validation, teacher_validation)
         for epoch in train(
             "Student",
             method,
             batch_losses=self._losses,
             batches=self._batches,
             optimizer=optimizer,
-            schedule=Schedule(
-                epoch_count(self._recipe, len(self._rows())), self._recipe.seed, settings.decay, deadline
-            ),
+            schedule=Schedule(epoch_count(settings, len(self._rows())), self._recipe.seed, settings.decay, deadline),
             compute=self._compute,
-            after=start,
+            after=history.epochs[-1] if history.epochs else None,
         ):
-            # The last figure is the run's, so it comes from the precision that `eval` uses.
-            validation = validate(self._compute if epoch.done < 1 else Compute(self._device))
+            validation = validate(self._compute)
             self._consider_dismissal(epoch, validation, teacher_validation)
             history.epochs.append(replace(epoch, val_top1=validation.top1))
             log.info("Epoch %d (%.0f%% done): validation %.1f%%", epoch.number, 100 * epoch.done, validation.top1)
             checkpoint.save(method, optimizer, history)
-        return history
+        final = self._finished(start, start_validation, validate)
+        return replace(history, epochs=[*history.epochs[:-1], replace(history.epochs[-1], val_top1=final.top1)])
+
+    def _finished(
+        self, start: dict[str, Tensor], start_validation: Validation, validate: Callable[[Compute], Validation]
+    ) -> Validation:
+        """Gives the student its final weights. The figure is the run's, so it has the precision that `eval` uses."""
+        exact = Compute(self._device)
+        if self._recipe.own_keys().get("train.refit_head"):
+            self._refit_head()
+        final = validate(exact)
+        if self._student.source.weights == RANDOM or not start_validation.clearly_beats(final):
+            return final
+        log.warning("Training ended below its closed-form start (%.1f%%), so the start is kept.", start_validation.top1)
+        self._student.load_state_dict(start)
+        return validate(exact)
+
+    def _fit_start(self, deadline: float | None) -> None:
+        """Fits the heads to the pretrained features, in closed form."""
+        if self._student.source.weights != RANDOM:
+            recentre(self._student, self._run_some_views)
+        load = partial(whole_photos, self._data, self._view_size(_FULL_SIZE_FROM / 2), self._device)
+        rows, labels, features = self._sample_features(self._student.features, load, deadline)
+        self.method.fit_heads(features, labels, self._teacher.features(rows) if self._teacher else None)
+
+    def _ready_for_training(self) -> None:
+        """Called once the start has been measured."""
+
+    def _refit_head(self) -> None:
+        teacher = self._teacher
+        if teacher and self._recipe.losses.feature and self._history.teacher_dismissed_after is None:
+            load = partial(model_inputs, self._data, self._device)
+            features = apply(self._student.features, load, self._known()[0][:_PHOTOS_FOR_SCALE], self._compute)
+            labels = torch.from_numpy(teacher.known_labels)
+            self.method.add_teacher_prototypes(features, teacher.features(teacher.known_rows), labels)
+
+    def _known(self) -> tuple[Indices, Indices]:
+        """Rows with their labels, the teacher's sure guesses included. Any prefix is class-balanced."""
+        data, teacher = self._data, self._teacher
+        rows, labels = (teacher.known_rows, teacher.known_labels) if teacher else (data.train, data.labels[data.train])
+        order = balanced_order(labels, self._recipe.seed)[: max(_PHOTOS_FOR_HEADS, 4 * len(data.classes))]
+        return rows[order], labels[order]
+
+    def _sample_features(
+        self, forward: Forward, load: Loader, deadline: float | None
+    ) -> tuple[Indices, Tensor, Tensor]:
+        """Rows, labels and features of as many known photos as a fifth of the time allows."""
+        (rows, labels), parts = self._known(), []
+        stop = math.inf if deadline is None else monotonic() + (deadline - monotonic()) / 5
+        for features in batches(forward, load, rows, self._compute):
+            parts.append(features)
+            is_enough = sum(map(len, parts)) >= 2 * len(self._data.classes)
+            if distributed.on_main_process(lambda: monotonic() > stop) and is_enough:
+                break
+        features = torch.cat(parts)
+        return rows[: len(features)], torch.from_numpy(labels[: len(features)]), features
 
     def _closing_seconds(self, per_photo: float) -> float:
         """For the last validation, the run's temperature and prototypes, and the report."""
         val, train = len(self._data.val), len(self._data.train)
-        photos = val + min(val, VAL_SAMPLE) + min(train, max(TRAIN_SAMPLE, 4 * len(self._data.classes)))
+        photos = (
+            2 * val
+            + _PHOTOS_FOR_SCALE
+            + min(val, VAL_SAMPLE)
+            + min(train, max(TRAIN_SAMPLE, 4 * len(self._data.classes)))
+        )
         if self._recipe.report:
             photos += min(val, VAL_SAMPLE) + (0 if self._teacher else min(train, SUSPECT_SAMPLE))
         return per_photo * photos + closing_seconds(self._recipe)
@@ -139,28 +218,6 @@ class StudentTraining:
             images = as_images(self._data.pixels[rows], self._device)
             with self._compute.autocast():
                 self._student.features(random_views(images, self._view_size(0), self._recipe.augment).images)
-
-    def _fit_heads(self, deadline: float | None) -> None:
-        data, size = self._data, self._view_size(_FULL_SIZE_FROM / 2)
-        rows = balanced_sample(
-            data.train, data.labels, max(_PHOTOS_FOR_HEADS, 4 * len(data.classes)), self._recipe.seed
-        )
-        parts: list[Tensor] = []
-        stop = math.inf if deadline is None else monotonic() + (deadline - monotonic()) / 5
-        for features in batches(
-            self._student.features,
-            lambda batch: resized(as_images(data.pixels[batch], self._device), size),
-            rows,
-            self._compute,
-        ):
-            parts.append(features)
-            if distributed.on_main_process(lambda: monotonic() > stop) and sum(map(len, parts)) >= 2 * len(
-                data.classes
-            ):
-                break
-        features = torch.cat(parts)
-        rows = rows[: len(features)]
-        self.method.fit_heads(features, self._labels[rows], self._teacher.features(rows) if self._teacher else None)
 
     def _view_size(self, done: float) -> int:
         start_share = 1 if self._student.source.config.fixed_input_size else self._recipe.train.start_size
@@ -183,7 +240,7 @@ class StudentTraining:
         labels = to_device(self._labels[rows], self._device)
         is_mixed = done < _UNMIXED_FROM and torch.rand(()) < self._recipe.augment.cutmix
         images, strip = cut_mixed(images) if is_mixed else (images, None)
-        losses: dict[str, Tensor] = self.method(images, labels, teacher, windows, strip)
+        losses: dict[str, Tensor] = self.method(self._student(images), labels, teacher, windows, strip)
         return losses
 
     def _consider_dismissal(self, epoch: Epoch, ours: Validation, theirs: Validation | None) -> None:

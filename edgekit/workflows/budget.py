@@ -31,11 +31,12 @@ from edgekit.tasks import TASKS
 from edgekit.training.checkpoints import Checkpoint
 
 _LARGE, _MEDIUM = "mobilenetv3_large_100.ra_in1k", "mobilenetv4_conv_small.e2400_r224_in1k"
-_SMALL = "mobilenetv3_small_100.lamb_in1k"
+_SMALL, _TRANSFORMER = "mobilenetv3_small_100.lamb_in1k", "vit_small_patch14_dinov2.lvd142m"
 # The most promising first.
 _SHORT_LIST = [
+    *((_TRANSFORMER, size) for size in (154, 112)),
     *((_LARGE, size) for size in (224, 192, 160)),
-    *((_MEDIUM, size) for size in (192, 160)),
+    *((_MEDIUM, size) for size in (192, 160, 144)),
     (_SMALL, 160),
     (_MEDIUM, 128),
     *((_SMALL, size) for size in (128, 96, 64)),
@@ -61,12 +62,20 @@ def choose_student(root: Path, recipe: Recipe, given: Mapping[str, Any], run: Pa
     options = [
         (student.model if keeps_model else name, student.size if "size" in given else size)
         for name, size in _SHORT_LIST
+        if _suits(name, student.model if keeps_model else None, student.size if "size" in given else None)
     ]
     options = list(dict.fromkeys(sorted(options, key=lambda option: -option[1]) if keeps_model else options))
     choice = Checkpoint(run, {"options": options, "budget": recipe.budget.model_dump()})
     return choice.remembered(
         lambda: dict(zip(("student.model", "student.size"), _search(root, recipe, options), strict=True))
     )
+
+
+def _suits(listed: str, model: str | None, size: int | None) -> bool:
+    """A ViT takes only multiples of its patch size, which are odd sizes for other models."""
+    if model is not None:
+        return (listed == _TRANSFORMER) == (model == _TRANSFORMER)
+    return size is None or listed != _TRANSFORMER or size % 14 == 0
 
 
 def _search(root: Path, recipe: Recipe, options: list[tuple[str, int]]) -> tuple[str, int]:

@@ -58,6 +58,7 @@ class DistillResult:
     teacher: str | None
     teacher_val_top1: float | None
     teacher_dismissed_after: int | None  # the epoch after which the student had overtaken it
+    closer_recipe: str | None  # the tier that would close the gap to the teacher, if there is a gap
     epochs: int
     seconds: float
 
@@ -198,9 +199,17 @@ def _train_and_save(job: TrainingJob, folder: Path, started: float) -> DistillRe
         teacher=saved.teacher.name if saved.teacher else None,
         teacher_val_top1=saved.teacher.val_top1 if saved.teacher else None,
         teacher_dismissed_after=saved.teacher_dismissed_after,
+        closer_recipe=_closer_recipe(recipe, saved),
         epochs=saved.epochs[-1].number,
         seconds=round(seconds, 1),
     )
+
+
+def _closer_recipe(recipe: Recipe, metrics: Metrics) -> str | None:
+    """The accurate tier's student is the default teacher itself."""
+    is_behind = metrics.teacher is not None and metrics.teacher.val_top1 > metrics.val_top1
+    is_accurate = recipe.student.model == load_recipe("accurate").student.model
+    return "accurate" if is_behind and recipe.method == "distill" and not is_accurate else None
 
 
 def _try_report(run: Run) -> None:

@@ -24,12 +24,14 @@ from edgekit.tasks.fewshot.task import FewShot
 from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.compute import Compute, pick_compute
 from edgekit.training.episodic import EpisodicTraining
+from edgekit.training.inference import Inference
 from edgekit.training.saliency import foreground_masks
 from edgekit.training.screening import Screening
-from edgekit.training.student import StudentTraining
+from edgekit.training.student import StudentTraining, learning_rate
 from edgekit.training.teacher.fitting import TeacherFitting
 from edgekit.training.teacher.outputs import TeacherOutputs
 from edgekit.training.teacher.plans import TeacherPlan
+from edgekit.training.transformer import TransformerTraining, for_last_blocks, tunes_last_blocks
 
 _RELEARNING_RATE = 4  # times the recipe's learning rate
 _TEACHER_SHARE = 0.5  # the most of a time budget that the teacher may take
@@ -44,6 +46,10 @@ class TrainingJob:
     device: torch.device
     checkpoint: Checkpoint
     deadline: float | None  # on the monotonic clock
+
+    def with_recipe(self, recipe: Recipe) -> "TrainingJob":
+        preprocessing = replace(self.data.preprocessing, margin=recipe.preprocessing.margin)
+        return replace(self, recipe=recipe, data=with_preprocessing(self.data, preprocessing))
 
     def validate(self, compute: Compute) -> Validation:
         return self.task.validate(self.data, self.recipe, compute)
@@ -72,16 +78,20 @@ class Trained(NamedTuple):
 
 
 def train_by_distillation(job: TrainingJob) -> Trained:
-    fitting = TeacherFitting(job.data, job.device, job.recipe.train.precision)
+    fitting = TeacherFitting(job.data, Inference(job.device, job.recipe.train.precision))
     job = replace(job, plan=_plan_within_budget(job, fitting))
     job = _adapted(job, fitting) if job.recipe.adapt and METHODS[job.recipe.method].offers("adapt") else job
+    is_gentle = tunes_last_blocks(job.task.classifier, job.recipe)
+    job = job.with_recipe(for_last_blocks(job.recipe)) if is_gentle else job
     teacher, record, validation = fitting.fit(job.plan) if job.plan else None, None, None
     if teacher:
         plan, validation = teacher.plan, job.task.validate_teacher(teacher, job.data, job.recipe)
         record = TeacherRecord(plan.name, plan.size, plan.tune_epochs, validation.top1)
         log.info("Teacher: validation %.1f%%", validation.top1)
     diagnostics = job.diagnose(teacher) if teacher else None  # now, so that a time budget counts it
-    training = StudentTraining(job.task.classifier, job.data, teacher, job.recipe, job.device)
+    training = (TransformerTraining if is_gentle else StudentTraining)(
+        job.task.classifier, job.data, teacher, job.recipe, job.device
+    )
     if teacher:
         job.task.use_projection(training.method.to_features)
     history = training.run(job.checkpoint, job.deadline, job.validate, validation)
@@ -119,7 +129,7 @@ def _adapted(job: TrainingJob, fitting: TeacherFitting) -> TrainingJob:
             changes["augment"]["flip"] = False
         is_useless = plan is None or screening.misses_the_classes(fitting.untuned_features(plan, screening.rows))
         if is_useless and recipe.teacher.dismiss:
-            changes = merged(changes, _without_pretrained_knowledge(recipe))
+            changes = merged(changes, _without_pretrained_knowledge(recipe, job.task.classifier))
     recipe = recipe.changed(distributed.on_main_process(lambda: changes))
     if plan and recipe.teacher.model is None:
         log.warning(
@@ -128,11 +138,10 @@ def _adapted(job: TrainingJob, fitting: TeacherFitting) -> TrainingJob:
         plan, data = None, replace(data, unlabelled=data.unlabelled[:0])
     if recipe.augment.min_crop == 1 != job.recipe.augment.min_crop:  # the margin is there to match cropped views
         recipe = recipe.changed({"data.margin": 0})
-        data = with_preprocessing(data, replace(data.preprocessing, margin=0.0))
-    return replace(job, recipe=recipe, data=data, plan=plan)
+    return replace(job, data=data, plan=plan).with_recipe(recipe)
 
 
-def _without_pretrained_knowledge(recipe: Recipe) -> dict[str, Any]:
+def _without_pretrained_knowledge(recipe: Recipe, student: Classifier) -> dict[str, Any]:
     """For classes that pretraining ignores, such as left and right, the student must learn new features."""
     log.warning("Pretrained features miss these classes, so all layers train, at a higher rate and without CutMix.")
     return {
@@ -141,7 +150,7 @@ def _without_pretrained_knowledge(recipe: Recipe) -> dict[str, Any]:
         "losses": {"ce": recipe.losses.ce or 1, "local": 0},
         "student.freeze": False,
         "augment.cutmix": 0,
-        "train.lr": _RELEARNING_RATE * recipe.train.lr,
+        "train.lr": _RELEARNING_RATE * learning_rate(recipe.train, student),
     }
 
 

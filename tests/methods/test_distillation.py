@@ -13,13 +13,13 @@ def test_every_loss_follows_the_strip_to_the_photo_that_it_came_from():
     teacher = Scores(torch.randn(4, 4), torch.randn(4, 6), torch.randn(4, 5, 3, 3))
     method = Distillation(Classifier(Source("test_resnet", "random"), 64, 4), weights, teacher).eval()
     images, labels, windows = 255 * torch.rand(4, 3, 64, 64), torch.arange(4), torch.eye(2, 3).expand(4, 2, 3)
-    own = method(images, labels, teacher, windows)
-    other = method(images, labels.roll(1), Scores(*(part.roll(1, 0) for part in teacher)), windows)
+    own = method(method.student(images), labels, teacher, windows)
+    other = method(method.student(images), labels.roll(1), Scores(*(part.roll(1, 0) for part in teacher)), windows)
     left, right = (
-        method(images, labels, teacher, windows, strip.expand(1, 1, 64, 64))
+        method(method.student(images), labels, teacher, windows, strip.expand(1, 1, 64, 64))
         for strip in (torch.arange(64) < 32, torch.arange(64) >= 32)
     )
-    whole = method(images, labels, teacher, windows, torch.ones(1, 1, 64, 64, dtype=torch.bool))
+    whole = method(method.student(images), labels, teacher, windows, torch.ones(1, 1, 64, 64, dtype=torch.bool))
     assert len(own) == 9
     for name in own:
         assert whole[name].item() == pytest.approx(other[name].item(), rel=1e-5)

@@ -28,7 +28,7 @@ def test_the_largest_that_fits_is_trained_and_export_warns_if_it_is_slower(
 ):
     result = edgekit.distill(photos, out=tmp_path / "run", overrides=SETTINGS, latency="1.2ms", target="onnx", epochs=1)
     assert (result.student, result.size) == ("test_resnet", 96)
-    assert timed_sizes == [64, 224, 192, 160, 128, 96]
+    assert timed_sizes == [64, 224, 192, 160, 144, 128, 96]
     monkeypatch.setattr("edgekit.exporting.precision.race", lambda *_: [5.0])
     edgekit.export(result.run, target="onnx", precision="fp32", out=tmp_path / "bundle")
     assert "over the 1.2 ms" in capsys.readouterr().err

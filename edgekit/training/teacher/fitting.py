@@ -1,6 +1,7 @@
 """Fitting the teacher, and computing its outputs once for this and later runs."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import safetensors.torch
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgekit.data.augment import as_images, random_views, resized
+from edgekit.data.augment import as_images, random_views
 from edgekit.data.cache import Job, cached, entry_path, fingerprint, in_batches, is_whole
 from edgekit.data.dataset import TrainingData
 from edgekit.data.splits import with_rare_repeated
@@ -18,11 +19,11 @@ from edgekit.models.teacher import Teacher
 from edgekit.runtime.arrays import Indices
 from edgekit.runtime.logs import log
 from edgekit.training.checkpoints import Checkpoint, History
-from edgekit.training.compute import Compute, pick_compute
-from edgekit.training.inference import Forward, Loader, apply, batch_size, fastest, infer
+from edgekit.training.inference import Inference, Loader, apply, batch_size, infer, whole_photos
 from edgekit.training.loop import Schedule, adamw, shuffled, train
-from edgekit.training.teacher.outputs import TUNED_WEIGHTS, TeacherOutputs, as_chunk, fit_head, head_sample, read_rows
+from edgekit.training.teacher.outputs import TUNED_WEIGHTS, TeacherOutputs, fit_head, head_sample
 from edgekit.training.teacher.plans import TeacherPlan, seconds_per_photo
+from edgekit.training.tokens import as_chunk, cached_tokens, tokens_key
 
 _PHOTOS_FOR_COMPONENTS = 96
 
@@ -32,8 +33,7 @@ class TeacherFitting:
     """Fits teachers to one data set."""
 
     data: TrainingData
-    device: torch.device
-    precision: str
+    runner: Inference
 
     def affordable(self, plan: TeacherPlan, seconds: float) -> TeacherPlan | None:
         """The best form of the plan that is cached, or takes at most `seconds`."""
@@ -42,10 +42,10 @@ class TeacherFitting:
             if is_whole(entry_path("teacher", self._key(option))):
                 return option
             if teacher is None:
-                teacher = placed(plan.build(self.data.classes), self.device)
-                pass_seconds = len(self.data.labels) * seconds_per_photo(teacher, self._compute)
+                teacher = placed(plan.build(self.data.classes), self.runner.device)
+                pass_seconds = len(self.data.labels) * seconds_per_photo(teacher, self.runner.compute)
             passes = 1.0 if plan.knows(self.data.classes) else option.passes(teacher)
-            if is_whole(entry_path("tokens", self._tokens_key(option))):
+            if is_whole(entry_path("tokens", tokens_key(option.weights_key, self.data, self.runner))):
                 passes -= 2 / 3
             if pass_seconds * passes * (option.size / plan.size) ** 2 <= seconds:
                 return option
@@ -61,30 +61,26 @@ class TeacherFitting:
 
     def untuned_features(self, plan: TeacherPlan, rows: Indices) -> Tensor:
         """Unlike a tuned teacher's, they owe nothing to the labels of these photos."""
-        teacher = placed(plan.build(self.data.classes), self.device)
-        return apply(teacher.tail, self._tail_inputs(teacher, plan), rows, self._compute)
-
-    @property
-    def _compute(self) -> Compute:
-        return pick_compute(self.device, self.precision)
+        teacher = placed(plan.build(self.data.classes), self.runner.device)
+        return apply(teacher.tail, self._tail_inputs(teacher, plan), rows, self.runner.compute)
 
     def _key(self, plan: TeacherPlan) -> str:
-        return fingerprint(plan.key, self.data.key, self.precision)
-
-    def _tokens_key(self, plan: TeacherPlan) -> str:
-        # No labels in here: another seed or split reuses the tokens.
-        return fingerprint(plan.weights_key, self.data.pixels_key, self.precision)
+        return fingerprint(plan.key, self.data.key, self.runner.precision)
 
     def _output_jobs(self, plan: TeacherPlan) -> list[Job]:
         """Fine-tunes the teacher, and returns the jobs that store its outputs and its weights."""
-        data, compute, teacher = self.data, self._compute, placed(plan.build(self.data.classes), self.device)
+        data, compute, teacher = (
+            self.data,
+            self.runner.compute,
+            placed(plan.build(self.data.classes), self.runner.device),
+        )
         load = self._tail_inputs(teacher, plan)
         if plan.tune_epochs and not plan.knows(data.classes):
             self._fine_tune(teacher, load, plan)
         some = np.random.default_rng(plan.seed).permutation(data.train)[:_PHOTOS_FOR_COMPONENTS]
         maps = apply(lambda inputs: teacher.tail(inputs)[1], load, some, compute)
         fit_components(teacher.compress.cpu(), maps.permute(0, 2, 3, 1).flatten(0, 2))
-        tail = self._fastest(teacher.tail, load)
+        tail = self.runner.fastest(teacher.tail, load, len(data.labels))
 
         def outputs(rows: Indices) -> dict[str, bytes]:
             features, maps = infer(tail, load(rows), compute)
@@ -102,24 +98,9 @@ class TeacherFitting:
 
     def _tail_inputs(self, teacher: Teacher, plan: TeacherPlan) -> Loader:
         """Images or, where the teacher has a frozen trunk, its cached tokens."""
-
-        def load_images(rows: Indices) -> Tensor:
-            return resized(as_images(self.data.pixels[rows], self.device), teacher.size)
-
-        trunk = teacher.trunk
-        if trunk is None:
-            return load_images
-
-        def plan_jobs() -> list[Job]:
-            forward = self._fastest(trunk, load_images)
-
-            def job(rows: Indices) -> dict[str, bytes]:
-                return as_chunk("tokens", infer(forward, load_images(rows), self._compute)[0], torch.float16, rows)
-
-            return in_batches(job, len(self.data.labels), batch_size(self._compute))
-
-        tokens = read_rows(cached("tokens", self._tokens_key(plan), "Teacher: frozen layers", plan_jobs), "tokens")
-        return lambda rows: tokens(rows).to(self.device)
+        if teacher.trunk is None:
+            return partial(whole_photos, self.data, teacher.size, self.runner.device)
+        return cached_tokens(teacher.trunk, teacher.size, plan.weights_key, self.data, self.runner)
 
     def _fine_tune(self, teacher: Teacher, load: Loader, plan: TeacherPlan) -> None:
         """Trains the tail, starting from a closed-form head.
@@ -131,10 +112,12 @@ class TeacherFitting:
 
         def losses(batch: Indices, _: float) -> dict[str, Tensor]:
             if plan.views:
-                inputs = random_views(as_images(self.data.pixels[batch], self.device), teacher.size, plan.views).images
+                inputs = random_views(
+                    as_images(self.data.pixels[batch], self.runner.device), teacher.size, plan.views
+                ).images
             else:
                 inputs = load(batch)
-            logits, wanted = teacher.head(teacher.tail.tuning_features(inputs)), labels[batch].to(self.device)
+            logits, wanted = teacher.head(teacher.tail.tuning_features(inputs)), labels[batch].to(self.runner.device)
             return {"ce": functional.cross_entropy(logits, wanted, label_smoothing=0 if plan.views else 0.1)}
 
         groups = [(teacher.tail.parameters(), plan.tune_lr), (teacher.head.parameters(), 2 * plan.tune_lr)]
@@ -145,7 +128,7 @@ class TeacherFitting:
         else:
             torch.manual_seed(plan.seed)
             sample = head_sample(self.data)
-            features = apply(teacher.tail.tuning_features, load, sample, self._compute)
+            features = apply(teacher.tail.tuning_features, load, sample, self.runner.compute)
             fit_head(teacher.head, features, self.data.labels[sample])
         for epoch in train(
             "Teacher: fine-tuning",
@@ -154,11 +137,7 @@ class TeacherFitting:
             batches=shuffled(rows, 32),
             optimizer=optimizer,
             schedule=Schedule(plan.tune_epochs, plan.seed),
-            compute=self._compute,
+            compute=self.runner.compute,
             after=earlier[-1] if earlier else None,
         ):
             checkpoint.save(tuned, optimizer, History([epoch]))
-
-    def _fastest(self, module: nn.Module, load: Loader) -> Forward:
-        # OpenVINO picks its own precision, so it is used only where the recipe leaves that open.
-        return fastest(module, load(np.arange(2)), len(self.data.labels)) if self.precision == "auto" else module

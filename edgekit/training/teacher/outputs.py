@@ -1,6 +1,5 @@
 """What a fitted teacher says about each photo, kept in the cache."""
 
-import json
 from functools import cached_property
 from pathlib import Path
 
@@ -11,18 +10,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from edgekit.data.dataset import TrainingData
-from edgekit.data.splits import balanced_sample
+from edgekit.data.splits import balanced_sample, by_class
 from edgekit.models.classifier import Classifier, Scores
 from edgekit.models.heads import fit_discriminant
 from edgekit.models.teacher import Teacher
 from edgekit.runtime.arrays import Indices
 from edgekit.runtime.scoring.decision import TOP_CLASS
 from edgekit.training.compute import Compute
-from edgekit.training.inference import Loader
 from edgekit.training.teacher.plans import TeacherPlan
+from edgekit.training.tokens import read_rows
 
 TUNED_WEIGHTS = "tuned.safetensors"
 _SHRINKAGE = 0.3
+_SELF_TRAINING_SHARES = (0.3, 0.6, 0.85)  # the rest may be hard, or of no class at all
 _PHOTOS_FOR_HEAD = 20_000
 
 
@@ -33,10 +33,28 @@ class TeacherOutputs:
         self.plan, self._tuned = plan, safetensors.torch.load_file(entry / TUNED_WEIGHTS)
         self._classes = data.classes
         self.features, self._maps = read_rows(entry, "features"), read_rows(entry, "maps")
+        # The photos whose classes it knows: the training photos, and the unlabelled ones that it is sure of.
+        self.known_rows = head_sample(data)
+        self.known_labels = data.labels[self.known_rows]
         if not plan.knows(data.classes) and not (plan.views and plan.tune_epochs):
-            head, rows = nn.Linear(*self._tuned["head.weight"].shape[::-1]), head_sample(data)
-            fit_head(head, self.features(rows), data.labels[rows])
-            self._tuned |= head.state_dict(prefix="head.")
+            self._fit_head()
+            self._learn_from(np.random.default_rng(plan.seed).permutation(data.unlabelled)[:_PHOTOS_FOR_HEAD])
+
+    def _fit_head(self) -> None:
+        head = nn.Linear(*self._tuned["head.weight"].shape[::-1])
+        fit_head(head, self.features(self.known_rows), self.known_labels)
+        self._tuned |= head.state_dict(prefix="head.")
+
+    def _learn_from(self, unlabelled: Indices) -> None:
+        """Self-training: each round fits the head again, with more of each class's surest unlabelled photos."""
+        rows, labels = self.known_rows, self.known_labels
+        for share in _SELF_TRAINING_SHARES if len(unlabelled) else ():
+            best = torch.cat([self.logits(part).topk(2).values for part in np.array_split(unlabelled, 20)])
+            answers, leads = self.answers(unlabelled), (best[:, 0] - best[:, 1]).numpy()
+            surest = [own[np.argsort(-leads[own])[: round(share * len(own))]] for own in by_class(answers)]
+            self.known_rows = np.concatenate([rows, unlabelled[np.concatenate(surest)]])
+            self.known_labels = np.concatenate([labels, answers[np.concatenate(surest)]])
+            self._fit_head()
 
     def logits(self, rows: Indices) -> Tensor:
         return functional.linear(self.features(rows), self._tuned["head.weight"], self._tuned["head.bias"])
@@ -70,17 +88,3 @@ def head_sample(data: TrainingData) -> Indices:
 
 def fit_head(head: nn.Linear, features: Tensor, labels: Indices) -> None:
     fit_discriminant(head, features, torch.from_numpy(labels), _SHRINKAGE)
-
-
-def as_chunk(name: str, batch: Tensor, dtype: torch.dtype, rows: Indices) -> dict[str, bytes]:
-    """A batch on its way to disk: tokens, maps and features need not fit in memory."""
-    limit = torch.finfo(dtype).max
-    values = batch.detach().clamp(-limit, limit).to(dtype).numpy()
-    layout = {f"{name}.json": json.dumps([values.dtype.name, values.shape[1:]]).encode()} if rows[0] == 0 else {}
-    return {name: values.tobytes(), **layout}
-
-
-def read_rows(folder: Path, name: str) -> Loader:
-    dtype, shape = json.loads((folder / f"{name}.json").read_bytes())
-    stored = np.memmap(folder / name, dtype, "r").reshape(-1, *shape)
-    return lambda rows: torch.from_numpy(stored[rows]).float()

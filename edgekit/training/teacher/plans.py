@@ -13,8 +13,11 @@ from edgekit.data.cache import fingerprint
 from edgekit.models.backbones import PRETRAINED, RANDOM, Source, find_source
 from edgekit.models.classifier import Classifier
 from edgekit.models.teacher import TOKEN_SHARE, Teacher
+from edgekit.runtime.logs import log
 from edgekit.settings.recipe import AugmentSettings, Recipe
 from edgekit.training.compute import Compute
+
+_SMALL_VIT_SIZE = 154
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,7 @@ class TeacherPlan:
     def weights_key(self) -> str:
         if isinstance(self.origin, TrainedModel):
             return self.origin.weights_key
-        identity = {PRETRAINED: timm.__version__, RANDOM: str(self.seed)}.get(self.origin.weights)
-        identity = identity or self.origin.weights_key
-        return fingerprint(self.origin.name, identity, self.size, self.origin.attention, self.origin.pool)
+        return features_key(self.origin, self.size, self.seed)
 
     @property
     def key(self) -> str:
@@ -94,6 +95,12 @@ class TeacherPlan:
         )
 
 
+def features_key(source: Source, size: int, seed: int) -> str:
+    """Stands for what an untrained model computes."""
+    identity = {PRETRAINED: timm.__version__, RANDOM: str(seed)}.get(source.weights) or source.weights_key
+    return fingerprint(source.name, identity, size, source.attention, source.pool)
+
+
 def plan_teacher(recipe: Recipe, device: torch.device, open_run: Callable[[str], TrainedModel]) -> TeacherPlan | None:
     settings = recipe.teacher
     if settings.model is None or not recipe.needs_teacher:
@@ -107,9 +114,18 @@ def plan_teacher(recipe: Recipe, device: torch.device, open_run: Callable[[str],
         size = settings.size
     elif device.type == "cpu" and _patch_size(source):
         # A ViT keeps most of its accuracy on few patches, and on a CPU its pass is half the job.
-        size = _usable_size(source, max(recipe.student.size, 160) * 7 / 8)
+        size = _usable_size(source, max(_SMALL_VIT_SIZE, recipe.student.size * 2 / 3))
     else:
         size = _usable_size(source, min(source.config.input_size[-1], max(224, recipe.student.size)))
+    student = recipe.student
+    is_twin = (settings.model, settings.weights, settings.attention) == (
+        student.model,
+        student.weights,
+        student.attention,
+    )
+    if is_twin and size <= student.size and recipe.adapt and recipe.method == "distill" and not recipe.data.unlabeled:
+        log.info("The teacher would be the student itself at no higher resolution, so the student trains alone.")
+        return None
     return TeacherPlan(source, size, *tuning)
 
 
