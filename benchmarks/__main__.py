@@ -4,8 +4,9 @@ from typing import Annotated
 import typer
 
 from benchmarks import deployment, field, papers
-from benchmarks.compare import ROWS, Comparison, with_few_photos
+from benchmarks.compare import ROWS, TIERS, Comparison, with_few_photos
 from benchmarks.quantization import STUDENTS, quantization_table
+from benchmarks.records import markdown
 from benchmarks.scale import CASES, scale_table
 from edgekit.settings.loading import parse_assignments
 
@@ -24,20 +25,29 @@ def compare(
     only: Annotated[list[str] | None, typer.Option(help=f"Rows to run, of {', '.join(ROWS)}; by default all.")] = None,
     seeds: Annotated[int, typer.Option(min=0, max=10)] = 3,
     shots: Annotated[int, typer.Option(help="Train on so many photos of each class; 0 is all.")] = 0,
-    export: Annotated[bool, typer.Option(help="Also export edgekit's rows, and test the INT8 file.")] = True,
-    latency: Annotated[bool, typer.Option(help="Also time the results of fine-tune and default. Needs Linux.")] = True,
+    export: Annotated[bool, typer.Option(help="Also export the tiers, and test the file that ships.")] = True,
+    latency: Annotated[
+        bool, typer.Option(help="Also time the results of fine-tune and the tiers. Needs Linux.")
+    ] = True,
 ) -> None:
     """Time and accuracy of edgekit and of timm's training, on a GPU if there is one; then the results' latency."""
     if unknown := set(only or []) - set(ROWS):
         raise typer.BadParameter(f"There is no row {unknown.pop()}.")
     comparison = Comparison(with_few_photos(data, work, shots) if shots else data, work, export)
     comparison.measure(only or ROWS, seeds)
-    print(comparison.table(), f"Plot: {comparison.plot()}", sep="\n\n")
-    stock, run = comparison.folder("fine-tune") / "student.pt", comparison.folder("default") / "run"
-    if latency and stock.exists() and run.exists():
-        from benchmarks.latency import latency_table
+    print(comparison.table())
+    stock = comparison.folder("fine-tune") / "student.pt"
+    bundles = {tier: bundle for tier in TIERS if (bundle := comparison.folder(tier) / "bundle").exists()}
+    if latency and stock.exists() and bundles:
+        from benchmarks.latency import latency_table, tier_milliseconds
 
-        print(latency_table(stock, run, comparison.data))
+        times = tier_milliseconds(stock, bundles, comparison.data)
+        rows = [[name, f"{ms:.2f}", f"{ms / times['fine-tune']:.2f}x"] for name, ms in times.items()]
+        print(
+            markdown(["Model", "ms", "Over the stock student's"], rows), f"Plot: {comparison.plot(times)}", sep="\n\n"
+        )
+        if "fast" in bundles:
+            print(latency_table(stock, comparison.folder("fast") / "run", comparison.data))
 
 
 @app.command()

@@ -14,12 +14,12 @@ from benchmarks.records import link, markdown, recorded, timed_module
 from benchmarks.stock import PEERS
 from edgekit.data.readers.layouts import find_splits
 
-# Options of `distill`.
+TIERS = ("fast", "default", "accurate")
+# Options of `distill`. A tier's row "alone" has no teacher, and gets the wall time that the tier took.
 OWN = {
-    "quick": ("--teacher", "none", "--size", "192", "--epochs", "3"),
-    "default": (),
-    "long": ("--minutes", "8", "--size", "224", "--student", "mobilenetv3_large_100.ra_in1k"),
-    "alone": ("--teacher", "none"),
+    "quick": ("--recipe", "fast", "--teacher", "none", "--size", "192", "--epochs", "3"),
+    **{tier: ("--recipe", tier) for tier in TIERS},
+    **{f"{tier}-alone": ("--recipe", tier, "--teacher", "none") for tier in TIERS[:2]},
 }
 ROWS = [*PEERS, *OWN]
 
@@ -29,6 +29,7 @@ class Comparison:
     data: Path
     work: Path
     exports: bool = True
+    target: str = "openvino"  # the engine of the stock path's INT8 file too
 
     def folder(self, row: str, seed: int = 0) -> Path:
         return self.work / self.data.name / f"{row}-{seed}"
@@ -50,18 +51,21 @@ class Comparison:
             [_title(row), len(runs), *(_summary(runs, *column) for column in _COLUMNS)]
             for row, runs in self.results().items()
         ]
-        return markdown([f"`{self.data.name}`", "Seeds", "Seconds", "Top-1", "Export, seconds", "INT8 top-1"], rows)
+        return markdown(
+            [f"`{self.data.name}`", "Seeds", "Seconds", "Top-1", "Export, seconds", "Top-1 of the file"], rows
+        )
 
-    def plot(self) -> Path:
+    def plot(self, milliseconds: dict[str, float]) -> Path:
+        """Accuracy against latency, for the rows that were timed."""
         figure = matplotlib.figure.Figure((7, 3.6), layout="constrained")
-        axes = figure.subplots()
-        for row, runs in self.results().items():
-            seconds, top1 = ([run[key] for run in runs] for key in ("seconds", "top1"))
-            axes.scatter(seconds, top1, color="grey" if row in PEERS else "tab:blue")
-            axes.annotate(_name(row), (max(seconds), mean(top1)), (7, -3), textcoords="offset points", size=8)
-        axes.set(xscale="log", xlabel="Seconds from a cold start", ylabel=f"Top-1 on {self.data.name}/test, %")
+        axes, results = figure.subplots(), self.results()
+        for row, ms in milliseconds.items():
+            top1 = [run.get("shipped_top1", run["top1"]) for run in results[row]]
+            axes.scatter([ms] * len(top1), top1, color="grey" if row in PEERS else "tab:blue")
+            axes.annotate(_name(row), (ms, mean(top1)), (7, -3), textcoords="offset points", size=9)
+        axes.set(xscale="log", xlabel="Milliseconds a photo, one thread", ylabel=f"Top-1 on {self.data.name}/test, %")
         axes.margins(0.25, 0.1)
-        axes.xaxis.set_major_formatter("{x:g}")
+        axes.set_xticks([0.5, 1, 2, 5, 10], ["0.5", "1", "2", "5", "10"])
         figure.savefig(out := self.work / f"{self.data.name}.png", dpi=110)
         return out
 
@@ -74,13 +78,18 @@ class Comparison:
         folder = self.folder(row, seed)
         shutil.rmtree(folder, ignore_errors=True)  # so that nothing is cached or resumes
         run = partial(timed_module, "edgekit", cache=folder / "cache")
-        seconds = run("distill", self.data, "--out", folder / "run", "--seed", seed, *OWN[row])
+        options: list[object] = ["--out", folder / "run", "--seed", seed, *OWN[row]]
+        if (tier := row.removesuffix("-alone")) != row:
+            taught = recorded(self.folder(tier, seed).with_suffix(".json"), partial(self._own, tier, seed))
+            options += ["--minutes", taught["seconds"] / 60]
+        seconds = run("distill", self.data, *options)
         shutil.rmtree(folder / "cache")
         result = {"seconds": seconds, "top1": edgekit.eval(folder / "run", self.data).top1}
-        if self.exports:
-            options = "--target", "onnx", "--precision", "int8", "--out", folder / "onnx"
-            result["export_seconds"] = run("export", folder / "run", *options)
-            result["int8_top1"] = edgekit.eval(folder / "onnx", self.data).top1
+        if self.exports and row in TIERS:
+            result["export_seconds"] = run(
+                "export", folder / "run", "--target", self.target, "--out", folder / "bundle"
+            )
+            result["shipped_top1"] = edgekit.eval(folder / "bundle", self.data).top1
         return result
 
 
@@ -93,7 +102,7 @@ def with_few_photos(data: Path, work: Path, shots: int) -> Path:
     return out
 
 
-_COLUMNS = [("seconds", 0), ("top1", 1), ("export_seconds", 0), ("int8_top1", 1)]
+_COLUMNS = [("seconds", 0), ("top1", 1), ("export_seconds", 0), ("shipped_top1", 1)]
 
 
 def _summary(runs: list[dict[str, Any]], key: str, digits: int) -> str:
@@ -104,8 +113,12 @@ def _summary(runs: list[dict[str, Any]], key: str, digits: int) -> str:
 
 
 def _name(row: str) -> str:
-    return f"timm {row.replace('-tuned', ', tuned')}" if row in PEERS else f"edgekit {row}"
+    return (
+        f"timm {row.replace('-tuned', ', tuned')}"
+        if row in PEERS
+        else f"edgekit {row.replace('-alone', ', no teacher')}"
+    )
 
 
 def _title(row: str) -> str:
-    return f"{_name(row)}: `{' '.join(OWN[row])}`" if OWN.get(row) else _name(row)
+    return f"{_name(row)}: `{' '.join(OWN[row])}`" if row == "quick" else _name(row)

@@ -1,4 +1,4 @@
-"""The default recipe's files beside the stock student's, at batch 1 on one thread."""
+"""The tiers' files beside the stock student's, at batch 1 on one thread."""
 
 import os
 import subprocess
@@ -30,16 +30,27 @@ _SIZE = PEERS["fine-tune"].size
 _TRANSFORM = create_transform(_SIZE)
 
 
+def tier_milliseconds(stock_weights: Path, bundles: dict[str, Path], data: Path) -> dict[str, float]:
+    """The plain fine-tune's student after NNCF, and each bundle, timed in turns."""
+    train = _training_photos(data)
+    calls: dict[str, Callable[[], object]] = {
+        "fine-tune": partial(_stock_engines(stock_weights, train)[1], _stock_input(train[0]))
+    }
+    for name, bundle in bundles.items():
+        predictor = edgekit.Predictor(bundle, threads=1)
+        calls[name] = partial(predictor.run, prepare(train[0], predictor.model.preprocessing)[None])
+    return dict(zip(calls, median_ms(list(calls.values()), _SECONDS), strict=True))
+
+
 def latency_table(stock_weights: Path, run: Path, data: Path) -> str:
-    """`stock_weights` are the plain fine-tune's."""
+    """`stock_weights` are the plain fine-tune's, and `run` is the fast tier's."""
     torch.set_num_threads(1)
-    folder, splits = run.parent, find_splits(data)
-    train = [photo.path for photo in splits["train"].photos()]
+    folder, train = run.parent, _training_photos(data)
     onnx, vino = (
         edgekit.export(run, target=target, precision="int8", out=folder / target, force=True).bundle
         for target in ("onnx", "openvino")
     )
-    stock_onnx, stock_nncf = _stock_engines(stock_weights, train[:: max(len(train) // _CALIBRATION_PHOTOS, 1)])
+    stock_onnx, stock_nncf = _stock_engines(stock_weights, train)
     predictor, on_vino = edgekit.Predictor(onnx, threads=1), edgekit.Predictor(vino, threads=1)
     pixels, floats = prepare(train[0], predictor.model.preprocessing)[None], _stock_input(train[0])
     bare = _session(onnx / Bundle(onnx).manifest.model_files[0])
@@ -68,8 +79,12 @@ def latency_table(stock_weights: Path, run: Path, data: Path) -> str:
     return markdown(["Case", "edgekit, ms", "The other, ms", "Speed-up"], rows)
 
 
-def _stock_engines(weights: Path, calibration: list[str]) -> tuple[Callable[[Any], object], Callable[[Any], object]]:
-    file = weights.with_suffix(".onnx")
+def _training_photos(data: Path) -> list[str]:
+    return [photo.path for photo in find_splits(data)["train"].photos()]
+
+
+def _stock_engines(weights: Path, photos: list[str]) -> tuple[Callable[[Any], object], Callable[[Any], object]]:
+    file, calibration = weights.with_suffix(".onnx"), photos[:: max(len(photos) // _CALIBRATION_PHOTOS, 1)]
     torch.onnx.export(load_student(weights), (torch.zeros(1, 3, _SIZE, _SIZE),), file, input_names=["x"], dynamo=False)
     session, core = _session(file), openvino.Core()
     quantized = nncf.quantize(core.read_model(file), nncf.Dataset(calibration, _stock_input))

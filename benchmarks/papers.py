@@ -17,6 +17,7 @@ from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
 from edgekit.runs.reading import Run
 from edgekit.runtime.inputs.files import walk_photos
+from edgekit.settings.methods import METHODS
 from edgekit.settings.recipe import load_recipe
 from edgekit.training.saliency import salience
 
@@ -42,7 +43,9 @@ def episodic_table(data: Path, work: Path, minutes: float, only: list[str] | Non
     rows = []
     for name in only or [name for name in _EPISODIC if name != "rsad-resnet12"]:
         recipe, own, published = _EPISODIC[name]
-        folder, overrides = work / f"{data.name}-{name}-{minutes:g}min", {**own, **changes}
+        offers = METHODS[load_recipe(recipe).method].offers
+        folder = work / f"{data.name}-{name}-{minutes:g}min"
+        overrides = own | {key: value for key, value in changes.items() if offers(key)}
         if load_recipe(recipe, overrides).needs_masks:  # they are made once, outside every row's time
             brief = {"pretrain.epochs_ratio": 0, "episodes.per_epoch": 1}
             trained(data, work / f"{data.name}-masks", recipe=recipe, epochs=1, overrides=overrides | brief)

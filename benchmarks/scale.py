@@ -23,7 +23,8 @@ CASES = [(3_000, 100), (30_000, 100), (100_000, 100), (30_000, 1_000)]  # photos
 _SIDE = 96
 # Small models, so that 100,000 photos take minutes on two cores. Every stage of the default recipe still runs.
 _DISTILL = (
-    "--size 64 --epochs 1 --student mobilenetv3_small_100.lamb_in1k --teacher mobilenetv3_small_100.lamb_in1k "
+    "--recipe fast --size 64 --epochs 1 --student mobilenetv3_small_100.lamb_in1k --set adapt=false "
+    "--teacher mobilenetv3_small_100.lamb_in1k "
     "--set teacher.size=64 --set teacher.tune_epochs=0 --set teacher.dismiss=false"
 )
 

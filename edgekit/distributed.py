@@ -106,14 +106,8 @@ def on_main_process(work: Callable[[], Result]) -> Result:
 def map_to_all(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """Each process works on its share, and all get every result, in order. Results are pickled, so keep them small."""
     for start in range(0, len(items), world_size()):
-        own: list[Result] | EdgekitError
-        try:
-            own = [work(item) for item in items[start + rank() : start + rank() + 1]]
-        except EdgekitError as error:  # all must stop, or the others would wait for this one
-            own = error
+        own = [work(item) for item in items[start + rank() : start + rank() + 1]]
         for share in all_gather(own):
-            if isinstance(share, EdgekitError):
-                raise share
             yield from share
 
 

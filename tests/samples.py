@@ -30,7 +30,7 @@ TINY = TINY_TEACHER | {
     "train.device": "cpu",
     "report": False,
 }
-QUICK = TINY | {"train.epochs": 3}
+QUICK = TINY | {"train.epochs": 3, "train.batch_size": 8}
 
 # Twelve classes, for the few-shot methods.
 HUES = {f"hue{degrees:03}": ImageColor.getrgb(f"hsv({degrees},85%,90%)") for degrees in range(0, 360, 30)}

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.numpy
 import safetensors.torch
 import yaml
@@ -12,6 +13,7 @@ from edgekit.data.dataset import TrainingData
 from edgekit.data.sample import Sample
 from edgekit.runs.document import RUN_FORMAT, LatencyBudget, Metrics, RunDocument, library_versions
 from edgekit.runs.reading import DIAGNOSTICS, SAMPLE, SPLIT, WEIGHTS
+from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.scoring.support import SUPPORT_FILE
 from edgekit.runtime.storage.documents import RUN_FILE, write_json
 from edgekit.runtime.storage.staging import RESUME_FOLDER, staged
@@ -19,7 +21,10 @@ from edgekit.settings.loading import merged
 from edgekit.settings.recipe import RECIPE_FILE, Recipe
 from edgekit.tasks.base import Task
 from edgekit.training.compute import Compute
+from edgekit.training.inference import embed
+from edgekit.training.loop import DIVERGENCE_ADVICE
 
+_CHECKED_PHOTOS = 32
 RUN_FILES = (WEIGHTS, SAMPLE, SPLIT, DIAGNOSTICS, SUPPORT_FILE, RECIPE_FILE, "NOTICE.txt")
 _NOTICE = """\
 This folder is an edgekit run. It contains photos: photos.safetensors holds the pixels of a sample of the
@@ -32,7 +37,10 @@ def save_run(
     out: Path, task: Task, data: TrainingData, recipe: Recipe, *, metrics: Metrics, diagnostics: dict[str, Any]
 ) -> None:
     """Calibrates the trained model on the validation photos, and writes the run."""
-    calibration = task.calibrate(data, recipe, Compute(task.classifier.head.weight.device))
+    compute = Compute(task.classifier.head.weight.device)
+    if not np.isfinite(embed(task.classifier.features, data.val_pixels[:_CHECKED_PHOTOS], compute)).all():
+        raise EdgekitError(f"The trained model's outputs are not finite, so training diverged. {DIVERGENCE_ADVICE}")
+    calibration = task.calibrate(data, recipe, compute)
     source, budget = task.classifier.source, recipe.budget
     document = RunDocument(
         format=RUN_FORMAT,

@@ -12,7 +12,7 @@ from edgekit import distributed
 from edgekit.data.augment import as_images, resized
 from edgekit.data.dataset import TrainingData
 from edgekit.runtime.arrays import Floats, Indices, Pixels
-from edgekit.runtime.errors import EdgekitError, first_line
+from edgekit.runtime.errors import first_line
 from edgekit.runtime.hardware import has_native_bf16
 from edgekit.runtime.inputs.photos import prepared
 from edgekit.runtime.logs import log
@@ -22,7 +22,6 @@ from edgekit.training.compute import Compute, pick_compute
 Loader = Callable[[Indices], Tensor]
 Forward = Callable[[Tensor], Tensor | Sequence[Tensor]]
 
-_LARGEST_OUTPUT = 1e15  # its square still fits into a float
 _CONVERSION_PAYS_FROM = 500  # photos
 
 
@@ -35,15 +34,7 @@ def infer(forward: Forward, inputs: Tensor, compute: Compute) -> list[Tensor]:
     with torch.no_grad(), compute.autocast():
         outputs = forward(inputs)
     # Copies, since a slice would keep the whole of a large output alive.
-    copies = [
-        out.to("cpu", torch.float32, copy=True) for out in ([outputs] if isinstance(outputs, Tensor) else outputs)
-    ]
-    if not all(out.abs().lt(_LARGEST_OUTPUT).all() for out in copies):  # also false for NaN
-        raise EdgekitError(
-            "The model's outputs have blown up, so its training diverged. "
-            "Lower the recipe's learning rates, or use --set train.precision=fp32."
-        )
-    return copies
+    return [out.to("cpu", torch.float32, copy=True) for out in ([outputs] if isinstance(outputs, Tensor) else outputs)]
 
 
 def batches(forward: Forward, load: Loader, rows: Indices, compute: Compute) -> Iterator[Tensor]:

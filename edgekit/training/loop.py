@@ -25,6 +25,7 @@ BatchLosses = Callable[[Indices, float], dict[str, Tensor]]
 # An epoch's batches, [steps, ...].
 Batches = Callable[[np.random.Generator], Indices]
 
+DIVERGENCE_ADVICE = "Lower the recipe's learning rates, or use --set train.precision=fp32."
 _WARM_UP = 0.05
 _STEPS_BETWEEN_CHECKS = 100
 
@@ -115,7 +116,7 @@ def train(
         if not all(distributed.all_gather(all(value.isfinite().all() for value in values))):
             raise EdgekitError(
                 f"{description}: the loss is not finite in epoch {epoch.number + 1}; the last good checkpoint is kept. "
-                "Lower the recipe's learning rates, or use --set train.precision=fp32."
+                f"{DIVERGENCE_ADVICE}"
             )
 
     with progress(description, 1.0) as show, fast_gradients(model, compute):

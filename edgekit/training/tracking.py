@@ -18,8 +18,11 @@ def log_last_epoch(run: Path, history: History) -> None:
     from torch.utils.tensorboard import SummaryWriter
 
     step, epoch = len(history.epochs), history.epochs[-1]
+    folder, suffix = run / TENSORBOARD_FOLDER, f".{step:05}"
     # Purging hides what an earlier or an interrupted run logged from this step on.
-    with SummaryWriter(str(run / TENSORBOARD_FOLDER), purge_step=step, filename_suffix=f".{step:05}") as writer:
+    with SummaryWriter(
+        str(folder), purge_step=step if any(folder.glob(f"*{suffix}")) else None, filename_suffix=suffix
+    ) as writer:
         for name, loss in epoch.losses.items():
             writer.add_scalar(f"loss/{name}", loss, step)
         if epoch.val_top1 is not None:

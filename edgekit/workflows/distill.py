@@ -9,6 +9,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+import numpy as np
 import torch
 
 from edgekit import distributed
@@ -182,6 +183,9 @@ def _train_and_save(job: TrainingJob, folder: Path, started: float) -> DistillRe
     saved, seconds = distributed.on_main_process(save), monotonic() - started
     if recipe.train.minutes and seconds > 1.05 * 60 * recipe.train.minutes:
         log.warning("This took %.0f s: loading and decoding alone nearly filled --minutes. Allow more time.", seconds)
+    commonest = 100 * np.bincount(data.labels[data.val]).max() / len(data.val)
+    if not saved.val_episodes and saved.val_top1 <= round(commonest, 2) < 100:
+        log.warning("Training failed: always giving the same answer would score %.1f%%, which is no worse.", commonest)
     return DistillResult(
         run=folder,
         report=folder / REPORT if recipe.report and (folder / REPORT).exists() else None,

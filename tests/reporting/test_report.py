@@ -50,7 +50,7 @@ def test_the_report_follows_distill_export_eval_and_bench(page, photos, tmp_path
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     logged = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("validation/top1")
-    assert [event.step for event in logged] == list(range(1, TINY["train.epochs"] + 1))
+    assert sorted(event.step for event in logged) == list(range(1, TINY["train.epochs"] + 1))
 
 
 def test_a_few_shot_report_and_heat_map(page, class_splits, tmp_path):

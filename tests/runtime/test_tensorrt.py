@@ -16,6 +16,7 @@ from edgekit.runtime.engines.base import EngineOptions, EngineUnavailable
 from edgekit.runtime.engines.trt import building, cuda
 from edgekit.runtime.engines.trt.cache import CacheEntry
 from edgekit.runtime.engines.trt.session import find_tensorrt
+from edgekit.runtime.measure import benchmark
 
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 32, 32, 3), dtype=np.uint8)
 
@@ -76,7 +77,9 @@ def test_an_engine_is_built_once_and_again_if_damaged(trt_bundle, builds, tmp_pa
     assert len(builds) == 2
 
 
-def test_export_builds_and_verifies_at_once(run, builds, tmp_path):
+def test_export_builds_and_verifies_at_once(run, builds, tmp_path, monkeypatch):
+    # A fresh process would lack the simulated GPU.
+    monkeypatch.setattr(benchmark, "call_in_fresh_process", lambda _, **arguments: benchmark.footprint(**arguments))
     result = edgekit.export(run, target="trt", precision="int8", out=tmp_path / "bundle")
     assert result.verified_with.startswith("TensorRT") and result.val_top1 == 100
     (timed,) = edgekit.bench(result.bundle, seconds=0.05)

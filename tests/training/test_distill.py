@@ -177,19 +177,21 @@ def test_a_class_a_hundred_times_rarer_is_learnt(photos, tmp_path):
 
 @pytest.mark.parametrize("loss", ["kd", "soft_ce"])
 def test_what_only_the_teacher_knows_reaches_the_student(tmp_path, loss):
-    """The labelled photos suggest that orange is red and azure is blue. Only the teacher knows the reverse."""
-    known, tricky = {"a": (220, 40, 40), "b": (40, 60, 220)}, {"a": (40, 130, 220), "b": (220, 110, 40)}
-    for seed, colours in enumerate((known, tricky)):
+    """Two more colours have no labelled photo, and their classes are the opposite of what a student alone guesses."""
+    known, hidden = {"a": (220, 40, 40), "b": (40, 60, 220)}, {"a": (40, 200, 60), "b": (240, 230, 30)}
+    labelled = write_photos(tmp_path / "labelled", 30, 2, known)
+    alone = distill(labelled, tmp_path / "alone", teacher="none").run
+    if edgekit.eval(alone, write_photos(tmp_path / "guessed", 10, 3, hidden)).top1 > 50:
+        hidden = dict(zip("ba", hidden.values(), strict=True))
+    for seed, colours in enumerate((known, hidden)):
         write_photos(tmp_path / "all", 30, seed, {f"{name}/{name}{seed}": colour for name, colour in colours.items()})
     teacher = distill(tmp_path / "all", tmp_path / "teacher", teacher="none").run
-    labelled, test = write_photos(tmp_path / "few", 30, 2, known), write_photos(tmp_path / "new", 10, 3, tricky)
-    only_that_loss = {f"losses.{name}": 0 for name in ("ce", "local", "kd", "feature", "patch")} | {f"losses.{loss}": 1}
-    more = write_photos(tmp_path / "more", 30, 4, tricky)
-    settings = only_that_loss | {"data.find_copies": False}
-    taught = distill(labelled, tmp_path / "taught", settings, teacher=teacher, unlabeled=more).run
-    alone = distill(labelled, tmp_path / "alone", teacher="none").run
-    assert edgekit.eval(taught, test).top1 == 100
-    assert edgekit.eval(alone, test).top1 < 30
+    settings = {f"losses.{name}": 0 for name in ("ce", "local", "kd", "feature", "patch")} | {f"losses.{loss}": 1}
+    more = write_photos(tmp_path / "more", 30, 4, hidden)
+    taught = distill(
+        labelled, tmp_path / "taught", settings | {"data.find_copies": False}, teacher=teacher, unlabeled=more
+    )
+    assert edgekit.eval(taught.run, write_photos(tmp_path / "new", 10, 3, hidden)).top1 == 100
 
 
 def test_a_run_resumes_on_a_copy_of_its_photos_and_force_keeps_its_checkpoint(run, photos, tmp_path, monkeypatch):

@@ -104,4 +104,4 @@ def test_strided_pointwise_layers_train_with_avx2(few_photos, tmp_path, monkeypa
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     settings = QUICK | {"student.model": "mobileone_s0", "student.size": 64, "teacher.model": "none", "train.epochs": 1}
     result = command("distill", few_photos, "--out", tmp_path, *(f"--set={k}={v}" for k, v in settings.items()))
-    assert result.returncode == 0
+    assert result.returncode == 0, result.stderr

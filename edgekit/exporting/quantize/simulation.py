@@ -30,7 +30,8 @@ def _conv(a: dict[str, Any], maps: Tensor, weight: Tensor, bias: Tensor | None =
     maps, padding = (
         _padded(maps, a.get("pads", [0] * 2 * (maps.ndim - 2)), 0) if maps.ndim == 4 else (maps, a["pads"][:1])
     )
-    if weight.shape[2:] == (1, 1) and not any(padding):  # with a stride, its gradient crashes torch on AVX2
+    if weight.requires_grad and weight.shape[2:] == (1, 1) and not any(padding):
+        # With a stride, the gradient of such a layer crashes torch on AVX2.
         down, across = a.get("strides", (1, 1))
         maps, a = maps[:, :, ::down, ::across], {**a, "strides": 1}
     convolve = functional.conv2d if maps.ndim == 4 else functional.conv1d
