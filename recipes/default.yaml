@@ -47,7 +47,7 @@ augment:
   flip: true            # turn off where left and right differ: digits, text, handed parts
   colour: 0.1           # how much exposure and white balance vary
   contrast: 0
-  cutmix: 0.3           # the share of batches whose views get a strip of another photo; not on episodes
+  cutmix: 0.5           # the share of batches whose views get a strip of another photo; not on episodes
   rotation: 0           # the most, in degrees
 
 losses:                 # weights; 0 turns a loss off

@@ -15,9 +15,9 @@ class Validation:
     def of(cls, correct: Flags) -> "Validation":
         return cls(round(100 * float(correct.mean()), 2), correct)
 
-    def clearly_beats(self, rival: "Validation") -> bool:
-        """Wins on more photos than it loses, by over one standard error of that difference."""
+    def clearly_beats(self, rival: "Validation", standard_errors: float = 1) -> bool:
+        """Wins on more photos than it loses, by over so many standard errors of that difference."""
         if self.correct is None or rival.correct is None:
             return False
         wins, losses = int((self.correct & ~rival.correct).sum()), int((~self.correct & rival.correct).sum())
-        return wins - losses > math.sqrt(wins + losses)
+        return wins - losses > standard_errors * math.sqrt(wins + losses)

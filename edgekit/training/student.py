@@ -145,7 +145,8 @@ class StudentTraining:
         if self._recipe.own_keys().get("train.refit_head"):
             self._refit_head()
         final = validate(exact)
-        if self._student.source.weights == RANDOM or not start_validation.clearly_beats(final):
+        # Training nearly always helps, so a few lucky validation photos must not undo it.
+        if self._student.source.weights == RANDOM or not start_validation.clearly_beats(final, standard_errors=2):
             return final
         log.warning("Training ended below its closed-form start (%.1f%%), so the start is kept.", start_validation.top1)
         self._student.load_state_dict(start)
