@@ -12,14 +12,15 @@ from edgekit.evaluation.pictures import picture
 from edgekit.models.classifier import Classifier
 from edgekit.runtime.arrays import Pixels
 from edgekit.runtime.measure.timing import median_ms
+from edgekit.settings.recipe import Recipe
 from edgekit.tasks.base import Task
 from edgekit.training.teacher.outputs import TeacherOutputs
 
 _MASKS = 8
 
 
-def diagnose(task: Task, data: TrainingData, teacher: TeacherOutputs | None, seed: int) -> dict[str, Any]:
-    diagnostics = task.diagnose(data, teacher, seed)
+def diagnose(task: Task, data: TrainingData, teacher: TeacherOutputs | None, recipe: Recipe) -> dict[str, Any]:
+    diagnostics = task.diagnose(data, teacher, recipe)
     if teacher:
         diagnostics["teacher"] = diagnostics.get("teacher", {}) | cost_of(teacher.classifier)
     return diagnostics

@@ -86,7 +86,7 @@ class Task(ABC):
     def heat(self, pixels: Pixels, classes: Indices, support: Support) -> Floats:
         """Where each photo speaks for its class, from 0 to 1: [photos, rows, columns]."""
 
-    def diagnose(self, data: TrainingData, teacher: TeacherOutputs | None, seed: int) -> dict[str, Any]:
+    def diagnose(self, data: TrainingData, teacher: TeacherOutputs | None, recipe: Recipe) -> dict[str, Any]:
         """What the report needs of the teacher and the whole data, which may both be gone later."""
         return {}
 

@@ -1,7 +1,7 @@
 """Training the student."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -10,6 +10,7 @@ from time import monotonic
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
 
 from edgekit import distributed
 from edgekit.data.augment import as_images, cut_mixed, random_views, resized, to_device
@@ -154,8 +155,11 @@ class StudentTraining:
 
     def _fit_start(self, deadline: float | None) -> None:
         """Fits the heads to the pretrained features, in closed form."""
-        if self._student.source.weights != RANDOM:
-            recentre(self._student, self._run_some_views)
+        with self._compute.autocast():
+            if self._student.source.weights == RANDOM:  # or the heads would fit features that training never shows
+                update_bn(self._some_views(), self._student)
+            else:
+                recentre(self._student, lambda: [self._student.features(views) for views in self._some_views()])
         load = partial(whole_photos, self._data, self._view_size(_FULL_SIZE_FROM / 2), self._device)
         rows, labels, features = self._sample_features(self._student.features, load, deadline)
         self.method.fit_heads(features, labels, self._teacher.features(rows) if self._teacher else None)
@@ -197,7 +201,7 @@ class StudentTraining:
         val, train = len(self._data.val), len(self._data.train)
         photos = (
             2 * val
-            + _PHOTOS_FOR_SCALE
+            + min(train, _PHOTOS_FOR_SCALE)
             + min(val, VAL_SAMPLE)
             + min(train, max(TRAIN_SAMPLE, 4 * len(self._data.classes)))
         )
@@ -214,11 +218,10 @@ class StudentTraining:
     def _batches(self, random: np.random.Generator) -> Indices:
         return shuffled(self._rows(), self._recipe.train.batch_size)(random)
 
-    def _run_some_views(self) -> None:
+    def _some_views(self) -> Iterator[Tensor]:
         for rows in self._batches(np.random.default_rng(self._recipe.seed))[:_BATCHES_FOR_NORMS]:
             images = as_images(self._data.pixels[rows], self._device)
-            with self._compute.autocast():
-                self._student.features(random_views(images, self._view_size(0), self._recipe.augment).images)
+            yield random_views(images, self._view_size(0), self._recipe.augment).images
 
     def _view_size(self, done: float) -> int:
         start_share = 1 if self._student.source.config.fixed_input_size else self._recipe.train.start_size

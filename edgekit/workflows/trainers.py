@@ -57,7 +57,7 @@ class TrainingJob:
     def diagnose(self, teacher: TeacherOutputs | None) -> dict[str, Any]:
         if not self.recipe.report:
             return {}
-        return distributed.on_main_process(lambda: diagnose(self.task, self.data, teacher, self.recipe.seed))
+        return distributed.on_main_process(lambda: diagnose(self.task, self.data, teacher, self.recipe))
 
     def metrics(self, history: History, val_top1: float, teacher: TeacherRecord | None = None) -> Metrics:
         return Metrics(

@@ -10,9 +10,8 @@ from torch import distributed
 
 import edgekit
 from edgekit.data import pixels
-from edgekit.training import student
+from edgekit.training import student, tokens
 from edgekit.training.checkpoints import Checkpoint
-from edgekit.training.teacher import fitting
 
 plan, rank = json.loads(sys.argv[1]), os.environ["RANK"]
 seen = {"decoded": [], "taught": [], "trained": []}
@@ -36,7 +35,7 @@ def save_then_stop(self, model, optimizer, history, save=Checkpoint.save):
 
 
 noting(pixels, "prepare_many", "decoded", 0)
-noting(fitting, "as_images", "taught", 0)
+noting(tokens, "whole_photos", "taught", 3)
 noting(student.StudentTraining, "_losses", "trained", 1)
 Checkpoint.save = save_then_stop
 distributed.init_process_group("gloo")

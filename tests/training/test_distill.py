@@ -144,7 +144,7 @@ def test_a_time_budget_replaces_the_epoch_count(photos, tmp_path, monkeypatch):
         monkeypatch.setattr(f"edgekit.{module}.monotonic", lambda: start + next(ticks))
     result = distill(photos, tmp_path, {"train.epochs": 1}, minutes=5)
     assert result.epochs > 4
-    assert result.seconds == pytest.approx(300, rel=0.05)
+    assert 275 <= result.seconds <= 300  # this clock stands still during the closing work that time is left for
 
 
 def test_views_grow_to_the_final_size():

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from edgekit.data.dataset import TrainingData
@@ -14,7 +13,8 @@ from edgekit.evaluation.grad_cam import classifier_heat
 from edgekit.evaluation.pictures import picture
 from edgekit.models.classifier import Classifier
 from edgekit.runtime.arrays import Indices
-from edgekit.training.inference import model_inputs
+from edgekit.training.compute import pick_compute
+from edgekit.training.inference import infer, model_inputs
 from edgekit.training.teacher.outputs import TeacherOutputs
 
 EXPLAINED = 6  # the first photos of the run's validation sample
@@ -28,11 +28,11 @@ def diagnose_with_teacher(teacher: TeacherOutputs, data: TrainingData, seed: int
     return {"teacher": {"heat": heat.astype(float).round(2).tolist()}, "suspects": suspects}
 
 
-def diagnose_alone(student: Classifier, data: TrainingData) -> dict[str, Any]:
-    @torch.no_grad()
+def diagnose_alone(student: Classifier, data: TrainingData, precision: str) -> dict[str, Any]:
+    compute = pick_compute(student.head.weight.device, precision)
+
     def logits(rows: Indices) -> Tensor:
-        scores: Tensor = student(model_inputs(data, student.head.weight.device, rows)).logits.cpu()
-        return scores
+        return infer(lambda images: student(images).logits, model_inputs(data, compute.device, rows), compute)[0]
 
     return {"suspects": _suspects(logits, balanced_sample(data.train, data.labels, SUSPECT_SAMPLE), data)}
 

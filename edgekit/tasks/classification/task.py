@@ -24,7 +24,7 @@ from edgekit.tasks.classification.analysis import class_sections, heat_section
 from edgekit.tasks.classification.diagnostics import diagnose_alone, diagnose_with_teacher
 from edgekit.tasks.classification.prototypes import classifier_support
 from edgekit.tasks.evidence import Evidence, ViewSettings
-from edgekit.training.compute import Compute
+from edgekit.training.compute import Compute, pick_compute
 from edgekit.training.inference import apply, embed, model_inputs
 from edgekit.training.teacher.outputs import TeacherOutputs
 
@@ -57,7 +57,8 @@ class Classification(Task):
         temperature = fit_temperature(logits, torch.from_numpy(sample.val_labels))
         val = Outputs((logits / temperature).softmax(1).numpy(), features)
         rows = balanced_sample(data.train, data.labels, max(TRAIN_SAMPLE, 4 * len(data.classes)))
-        embeddings = apply(student.features, partial(model_inputs, data, compute.device), rows, compute)
+        quick = pick_compute(compute.device, recipe.train.precision)  # rounding averages out in a prototype
+        embeddings = apply(student.features, partial(model_inputs, data, compute.device), rows, quick)
         support = classifier_support(embeddings.numpy(), data.labels[rows], val)
         return Calibration(temperature, support, fit_unknown(val, Scorer(support)))
 
@@ -70,8 +71,10 @@ class Classification(Task):
     def heat(self, pixels: Pixels, classes: Indices, support: Support) -> Floats:
         return classifier_heat(self.classifier, pixels, classes)
 
-    def diagnose(self, data: TrainingData, teacher: TeacherOutputs | None, seed: int) -> dict[str, Any]:
-        return diagnose_with_teacher(teacher, data, seed) if teacher else diagnose_alone(self.classifier, data)
+    def diagnose(self, data: TrainingData, teacher: TeacherOutputs | None, recipe: Recipe) -> dict[str, Any]:
+        if teacher:
+            return diagnose_with_teacher(teacher, data, recipe.seed)
+        return diagnose_alone(self.classifier, data, recipe.train.precision)
 
     def analyse(
         self, classes: list[str], sample: Sample, outputs: Outputs, scorer: Scorer, diagnostics: dict[str, Any]
