@@ -26,3 +26,4 @@ losses:
 train:
   epochs: 12
   refit_head: false
+  use_validation: false

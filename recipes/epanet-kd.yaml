@@ -42,3 +42,4 @@ train:
   weight_decay: 0
   decay: constant
   refit_head: false
+  use_validation: false

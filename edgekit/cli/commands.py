@@ -91,12 +91,16 @@ def check(
 def distill(
     data: Annotated[Path | None, Argument(help="Class folders, or a CSV. [default: the recipe's, then ./data]")] = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="[default: under ./runs]")] = None,
-    recipe: Annotated[str, Option(metavar="NAME|FILE", help="See `edgekit recipes`.")] = "default",
+    recipe: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="fast, default, accurate; see `edgekit recipes`.")
+    ] = None,
     teacher: Annotated[str | None, Option(metavar="MODEL", help="A timm name, a weights file, a run, or none.")] = None,
     student: Annotated[str | None, Option(metavar="MODEL", help="A timm name or a weights file.")] = None,
     size: Annotated[int | None, Option(metavar="PX", help="The student's input size.")] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="The student's epochs.")] = None,
-    minutes: Annotated[float | None, Option(metavar="M", help="A time budget for the whole command.")] = None,
+    minutes: Annotated[
+        float | None, Option(metavar="M", help="A time budget. Without --recipe, it chooses the student.")
+    ] = None,
     seed: Annotated[int | None, Option(metavar="N", help="For the split and for training.")] = None,
     unlabeled: Annotated[Path | None, Option(metavar="FOLDER", help="More photos, for the teacher to label.")] = None,
     label_column: LabelColumn = None,

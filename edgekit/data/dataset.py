@@ -13,6 +13,7 @@ from edgekit.runtime.logs import log
 
 NO_LABEL = -1
 _LISTED_CLASSES, _LISTED_FAILURES = 12, 20
+_SCARCE_BELOW, _MOST_SCARCE = 20, 4000  # training photos: in the average class, and in all
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,17 @@ class TrainingData:
     unreadable: dict[str, str]
     origin: str  # where the labels came from, in words
     remarks: list[str]  # on what was skipped, merged or left unmeasured
+    val_was_set_aside: bool = False  # from the training photos, as the user gave none
 
     @cached_property
     def key(self) -> str:
         rows = (self.labels, self.train, self.val, self.unlabelled)
         return fingerprint(self.pixels_key, self.classes, *(part.tolist() for part in rows))
+
+    @property
+    def is_scarce(self) -> bool:
+        """Whether the photos that were set aside are missed. A val/ folder is not, and `eval` takes it as held out."""
+        return self.val_was_set_aside and len(self.train) < min(_SCARCE_BELOW * len(self.classes), _MOST_SCARCE)
 
     def paths(self, rows: Indices) -> list[str]:
         """Relative to the data's folder."""

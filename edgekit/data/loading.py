@@ -187,7 +187,9 @@ def _split(survey: Survey, request: DataRequest) -> TrainingData:
     unlabelled = data.unlabelled
     if survey.copies and len(unlabelled):
         unlabelled = np.delete(unlabelled, resembles_any(data.thumbnails[unlabelled], data.thumbnails[val]))
-    return replace(data, train=train, val=val, unlabelled=unlabelled, remarks=data.remarks + remarks)
+    return replace(
+        data, train=train, val=val, unlabelled=unlabelled, remarks=data.remarks + remarks, val_was_set_aside=True
+    )
 
 
 def with_preprocessing(data: TrainingData, preprocessing: Preprocessing) -> TrainingData:

@@ -1,6 +1,7 @@
 """From a run to the float graphs and the photos with which the search for a precision starts."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -58,7 +59,7 @@ def prepare_search(
     views = ViewSettings(run.preprocessing, AugmentSettings(min_crop=0.7, flip=run.document.flip, colour=0.1))
     in_torch = TorchRunner(model, torch.device("cpu"))
     scorer = Scorer(run.support, _open_head(target, head_files) if head_files else None)
-    evidence = task.evidence(run.sample(), in_torch, scorer, views)
+    evidence = replace(task.evidence(run.sample(), in_torch, scorer, views), head_update=run.head_update())
     search = PrecisionSearch(
         graph=Graph(trace(model, run.classes, target.converter.opset_for(options.profile))),
         profile=options.profile,

@@ -4,6 +4,8 @@ import torch
 from sklearn.linear_model import Ridge
 from torch import Tensor, nn
 
+SHRINKAGE = 0.3  # for a head that is used as it is fitted
+
 
 def fit_discriminant(layer: nn.Linear, features: Tensor, labels: Tensor, shrinkage: float, spread: float = 2.5) -> None:
     """Linear discriminant analysis with equal priors, its covariance shrunk towards a sphere.

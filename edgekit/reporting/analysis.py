@@ -16,13 +16,14 @@ from edgekit.reporting.records import record_analysis
 from edgekit.runs.reading import Run
 from edgekit.runtime.arrays import Floats, Indices
 from edgekit.runtime.scoring.support import unit
+from edgekit.tasks.head_update import held_out
 
 _MOST_MAPPED = 500  # t-SNE is the slowest part
 
 
 def write_report(run: Run) -> None:
     sample, diagnostics, metrics, task = run.sample(), run.diagnostics(), run.document.metrics, run.task()
-    outputs = run.open_encoder().run_all(sample.val_pixels)
+    outputs = held_out(run.open_encoder(), run.head_update()).run_all(sample.val_pixels)
     cost = {key: diagnostics.get("teacher", {}).get(key) for key in ("p50_ms", "size_mb")}
     teacher = metrics.teacher
     analysis: dict[str, Any] = {

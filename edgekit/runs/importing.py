@@ -93,7 +93,7 @@ def import_checkpoint(
     log.info("Input size: %d px", size)
     model.head.load_state_dict({name: value[order] for name, value in model.head.state_dict().items()})
     data = with_preprocessing(data, replace(data.preprocessing, margin=reading.margin))
-    recipe = load_recipe(overrides={**changes, "data.margin": reading.margin})
+    recipe = load_recipe(overrides={**changes, "data.margin": reading.margin, "train.use_validation": False})
     task = Classification(model)
     top1 = task.validate(data, recipe, Compute(torch.device("cpu"))).top1
     save_run(out, task, data, recipe, metrics=Metrics(top1, len(data.val), val_held_out=held_out), diagnostics={})

@@ -28,12 +28,13 @@ from edgekit.tasks import TASKS
 from edgekit.tasks.base import Task
 from edgekit.tasks.classification.prototypes import classifier_support
 from edgekit.tasks.fewshot.metrics import as_metric
+from edgekit.tasks.head_update import HeadUpdate
 from edgekit.training.compute import pick_device
 from edgekit.training.teacher.plans import TrainedModel
 
 RUNS_FOLDER = Path("runs")
 WEIGHTS, SAMPLE, SPLIT = "student.safetensors", "photos.safetensors", "split.json"
-DIAGNOSTICS = "findings.json"
+DIAGNOSTICS, HEAD_UPDATE = "findings.json", "head-update.safetensors"
 
 
 class TorchRunner(Runner):
@@ -105,6 +106,11 @@ class Run(Model):
 
     def sample(self) -> Sample:
         return Sample(**safetensors.numpy.load_file(self._file(SAMPLE)))
+
+    def head_update(self) -> HeadUpdate | None:
+        """What the weights owe to the validation photos, if anything."""
+        is_stored = HEAD_UPDATE in self.document.files
+        return HeadUpdate(**safetensors.numpy.load_file(self._file(HEAD_UPDATE))) if is_stored else None
 
     def split(self) -> dict[str, list[str]]:
         """Paths of the `train` and `val` photos, relative to the data folder."""

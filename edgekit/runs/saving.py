@@ -12,7 +12,7 @@ import yaml
 from edgekit.data.dataset import TrainingData
 from edgekit.data.sample import Sample
 from edgekit.runs.document import RUN_FORMAT, LatencyBudget, Metrics, RunDocument, library_versions
-from edgekit.runs.reading import DIAGNOSTICS, SAMPLE, SPLIT, WEIGHTS
+from edgekit.runs.reading import DIAGNOSTICS, HEAD_UPDATE, SAMPLE, SPLIT, WEIGHTS
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.scoring.support import SUPPORT_FILE
 from edgekit.runtime.storage.documents import RUN_FILE, write_json
@@ -25,7 +25,7 @@ from edgekit.training.inference import embed
 from edgekit.training.loop import DIVERGENCE_ADVICE
 
 _CHECKED_PHOTOS = 32
-RUN_FILES = (WEIGHTS, SAMPLE, SPLIT, DIAGNOSTICS, SUPPORT_FILE, RECIPE_FILE, "NOTICE.txt")
+RUN_FILES = (WEIGHTS, SAMPLE, SPLIT, DIAGNOSTICS, HEAD_UPDATE, SUPPORT_FILE, RECIPE_FILE, "NOTICE.txt")
 _NOTICE = """\
 This folder is an edgekit run. It contains photos: photos.safetensors holds the pixels of a sample of the
 training and validation photos, the report shows some, and split.json names them all.
@@ -68,5 +68,7 @@ def save_run(
         split = {name: data.paths(getattr(data, name)) for name in ("train", "val", "copies")}
         write_json(folder / SPLIT, {**split, "unreadable": list(data.unreadable)})
         write_json(folder / DIAGNOSTICS, diagnostics)
+        if calibration.head_update:
+            (folder / HEAD_UPDATE).write_bytes(safetensors.numpy.save(vars(calibration.head_update)))
         calibration.support.save(folder)
         document.write(folder)

@@ -20,7 +20,11 @@ _DISTILLATION = (
 )
 _EPISODES = ("episodes", "pretrain", "data.protocol")
 METHODS = {
-    "distill": Method("classification", False, (*_DISTILLATION, "data.val_fraction", "adapt", "train.refit_head")),
+    "distill": Method(
+        "classification",
+        False,
+        (*_DISTILLATION, "data.val_fraction", "adapt", "train.refit_head", "train.use_validation"),
+    ),
     "fewshot": Method("fewshot", False, (*_DISTILLATION, "data.protocol", "episodes.shot", "episodes.val_count")),
     "protonet": Method("fewshot", True, _EPISODES),
     "rsad": Method("fewshot", True, (*_EPISODES, "rsad", "masks", "teacher.model", "teacher.weights", "teacher.size")),

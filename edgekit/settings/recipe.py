@@ -128,6 +128,7 @@ class TrainSettings(Strict):
     lr: PositiveFloat | Auto
     head_lr: PositiveFloat
     refit_head: bool
+    use_validation: bool
     weight_decay: NonNegativeFloat
     decay: Decay
     start_size: PositiveShare

@@ -19,6 +19,7 @@ from edgekit.runtime.scoring.support import Scorer, Support
 from edgekit.runtime.scoring.unknown import UnknownRule
 from edgekit.settings.recipe import Recipe
 from edgekit.tasks.evidence import Evidence, ViewSettings
+from edgekit.tasks.head_update import HeadUpdate
 from edgekit.training.compute import Compute
 from edgekit.training.teacher.outputs import TeacherOutputs
 
@@ -31,6 +32,7 @@ class Calibration:
     support: Support
     unknown: UnknownRule
     val_episodes: str | None = None  # such as "5-way 1-shot", where validation is on episodes
+    head_update: HeadUpdate | None = None  # if the validation photos went into the weights after all of this was fitted
 
 
 class Task(ABC):

@@ -17,6 +17,7 @@ from edgekit.runtime.inputs.photos import Preprocessing, prepared
 from edgekit.runtime.scoring.decision import TopClass
 from edgekit.runtime.scoring.support import Scorer
 from edgekit.settings.recipe import AugmentSettings
+from edgekit.tasks.head_update import HeadUpdate, held_out
 
 _VIEWS_WANTED, _MOST_VIEWS_EACH = 2000, 8
 _FEWEST_PHOTOS = 100
@@ -57,6 +58,7 @@ class Evidence:
     scorer: Scorer
     decision: TopClass
     spare_photos: Pixels  # the training photos that are left for calibration
+    head_update: HeadUpdate | None = None
 
     @classmethod
     def gathered(cls, sample: Sample, scorer: Scorer, decision: TopClass, settings: ViewSettings) -> Self:
@@ -84,7 +86,7 @@ class Evidence:
 
     def runner(self, encoder: Runner) -> Runner:
         """What gives the probabilities that `compare` takes."""
-        return encoder
+        return held_out(encoder, self.head_update)
 
     def compare(self, outputs: Outputs, reference: Outputs) -> Comparison:
         """Both are for all views, and `reference` is the float model's."""

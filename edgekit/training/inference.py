@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from time import monotonic
 
 import numpy as np
 import torch
@@ -102,3 +103,13 @@ class Inference:
     def fastest(self, module: nn.Module, load: Loader, photos: int) -> Forward:
         # OpenVINO picks its own precision, so it is used only where the recipe leaves that open.
         return fastest(module, load(np.arange(2)), photos) if self.precision == "auto" else module
+
+
+def seconds_per_photo(forward: Forward, size: int, compute: Compute) -> float:
+    images = as_images(np.zeros((8 if compute.device.type == "cpu" else 64, size, size, 3), np.uint8), compute.device)
+    times = []
+    for _ in range(3):
+        started = monotonic()
+        infer(forward, images, compute)
+        times.append(monotonic() - started)
+    return min(times) / len(images)

@@ -203,7 +203,7 @@ class StudentTraining:
             2 * val
             + min(train, _PHOTOS_FOR_SCALE)
             + min(val, VAL_SAMPLE)
-            + min(train, max(TRAIN_SAMPLE, 4 * len(self._data.classes)))
+            + (train if self._data.is_scarce else min(train, max(TRAIN_SAMPLE, 4 * len(self._data.classes))))
         )
         if self._recipe.report:
             photos += min(val, VAL_SAMPLE) + (0 if self._teacher else min(train, SUSPECT_SAMPLE))

@@ -26,14 +26,14 @@ from edgekit.runtime.errors import EdgekitError, first_line
 from edgekit.runtime.logs import log
 from edgekit.runtime.storage.documents import RUN_FILE
 from edgekit.runtime.storage.staging import RESUME_FOLDER, claimed, vacant_names
-from edgekit.settings.loading import merged
 from edgekit.settings.recipe import Recipe, load_recipe
 from edgekit.tasks import TASKS
 from edgekit.training.checkpoints import Checkpoint
 from edgekit.training.compute import keep_freed_memory, pick_device
 from edgekit.training.teacher.plans import plan_teacher
 from edgekit.training.tracking import TENSORBOARD_FOLDER, check_tensorboard, log_last_epoch
-from edgekit.workflows.budget import choose_student, milliseconds
+from edgekit.workflows.budgets.choice import budgeted_settings
+from edgekit.workflows.budgets.latency import milliseconds
 from edgekit.workflows.trainers import TrainingJob, train_by_distillation, train_on_episodes
 
 _UNFINISHED = (RESUME_FOLDER, TENSORBOARD_FOLDER)
@@ -68,7 +68,7 @@ def distill(
     data: str | Path | None = None,
     *,
     out: str | Path | None = None,
-    recipe: str | Path = "default",
+    recipe: str | Path | None = None,
     teacher: str | Path | None = None,
     student: str | Path | None = None,
     size: int | None = None,
@@ -89,6 +89,7 @@ def distill(
     `teacher="none"` trains the student alone. `overrides` maps recipe keys, such as "train.lr", to values.
     `unlabeled` is a folder of more photos, which the teacher labels.
     With `latency`, such as "2ms", timings for `target`, here or on `device`, choose the student and its size.
+    With `minutes`, and no recipe or model, the time chooses them.
     `started` is the `time.monotonic()` from which `minutes` counts; by default, this call.
     """
     started = monotonic() if started is None else started
@@ -112,7 +113,8 @@ def distill(
     changes |= {
         key: str(value) if isinstance(value, Path) else value for key, value in flags.items() if value is not None
     }
-    settings = load_recipe(recipe, changes)
+    settings = load_recipe(recipe or "default", changes)
+    deadline = started + 60 * settings.train.minutes if settings.train.minutes else None
     if settings.train.tensorboard:
         check_tensorboard()
     root = Path(settings.data.path or "data").expanduser()
@@ -123,10 +125,8 @@ def distill(
         while folder := distributed.on_main_process(lambda: next(folders, None)):
             with ExitStack() as held:
                 distributed.on_main_process(partial(_claim, folder, force, held))
-                if settings.budget.ms:
-                    given = merged({}, changes).get("student", {})
-                    settings = load_recipe(recipe, changes | choose_student(root, settings, given, folder))
-                job = _prepare(root, folder, settings, started)
+                chosen = budgeted_settings(root, settings, changes, folder, deadline=deadline, is_named=bool(recipe))
+                job = _prepare(root, folder, load_recipe(recipe or "default", changes | chosen), deadline)
                 if not (conflicts := job.checkpoint.conflicts()) or (force and out is not None):
                     return _train_and_save(job, folder, started)
     raise EdgekitError(
@@ -140,7 +140,7 @@ def _claim(folder: Path, force: bool, held: ExitStack) -> None:
     held.enter_context(claimed(folder, RUN_FILE, force, _UNFINISHED, names))
 
 
-def _prepare(root: Path, folder: Path, recipe: Recipe, started: float) -> TrainingJob:
+def _prepare(root: Path, folder: Path, recipe: Recipe, deadline: float | None) -> TrainingJob:
     """Reads the data and builds the student. Both come before the teacher, so that a mistake shows at once."""
     device, student, task_type = pick_device(recipe.train.device), recipe.student, TASKS[recipe.task]
     source = find_source("student", student.model, student.weights, student.attention, student.pool)
@@ -164,7 +164,7 @@ def _prepare(root: Path, folder: Path, recipe: Recipe, started: float) -> Traini
         plan=plan,
         device=device,
         checkpoint=Checkpoint(folder, identity, partial(log_last_epoch, folder) if recipe.train.tensorboard else None),
-        deadline=started + 60 * recipe.train.minutes if recipe.train.minutes else None,
+        deadline=deadline,
     )
 
 

@@ -3,7 +3,7 @@ import onnx
 import pytest
 import timm
 import torch
-from samples import QUICK, TINY
+from samples import HUES, QUICK, TINY, write_photos
 
 import edgekit
 from edgekit.cli import printing
@@ -12,6 +12,7 @@ from edgekit.exporting.tracing import trace
 from edgekit.models.backbones import Source
 from edgekit.models.classifier import Classifier, Deployed
 from edgekit.runs.reading import Run
+from edgekit.runtime.bundle.reading import Bundle
 from edgekit.settings.recipe import load_recipe
 from edgekit.tasks.classification.task import Classification
 from edgekit.training.student import StudentTraining, epoch_count
@@ -78,3 +79,23 @@ def test_distill_names_the_tier_that_closes_the_gap(photos, tmp_path, monkeypatc
     monkeypatch.setattr(Classification, "validate", lambda *_: Validation(90.0))
     printed = printing.distill(edgekit.distill(photos, out=tmp_path, overrides=QUICK))
     assert "10.0 points behind its teacher. --recipe accurate would close the gap" in printed
+
+
+def test_scarce_validation_photos_reach_the_weights_but_no_figure(tmp_path):
+    photos = write_photos(tmp_path / "photos", 10, colours=HUES)
+    with_val, without = (
+        Run(edgekit.distill(photos, out=tmp_path / str(used), overrides=QUICK | {"train.use_validation": used}).run)
+        for used in (True, False)
+    )
+    assert with_val.document.metrics == without.document.metrics and with_val.unknown == without.unknown
+    sample = without.sample()
+    shipped, clean = (run.open_encoder().run_all(sample.val_pixels) for run in (with_val, without))
+    own = range(len(sample.val_labels)), sample.val_labels
+    assert shipped.probabilities[own].mean() > clean.probabilities[own].mean()
+    np.testing.assert_allclose(with_val.head_update().undone(shipped).probabilities, clean.probabilities, atol=1e-4)
+    ours, theirs = (
+        Bundle(edgekit.export(run.path, target="onnx", precision="fp32", out=tmp_path / run.id).bundle).manifest
+        for run in (with_val, without)
+    )
+    assert ours.accuracy.val_top1 == theirs.accuracy.val_top1
+    assert ours.unknown.threshold == pytest.approx(theirs.unknown.threshold, abs=1e-4)

@@ -1,5 +1,6 @@
 """The classification task."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -17,12 +18,14 @@ from edgekit.models.backbones import Source
 from edgekit.models.classifier import Classifier, Deployed
 from edgekit.runtime.arrays import Floats, Indices, Outputs, Pixels
 from edgekit.runtime.engines.base import Runner
+from edgekit.runtime.logs import log
 from edgekit.runtime.scoring.support import Scorer, Support
 from edgekit.settings.recipe import Recipe
 from edgekit.tasks.base import Calibration, Task
 from edgekit.tasks.classification.analysis import class_sections, heat_section
 from edgekit.tasks.classification.diagnostics import diagnose_alone, diagnose_with_teacher
 from edgekit.tasks.classification.prototypes import classifier_support
+from edgekit.tasks.classification.scarce_photos import add_validation_photos
 from edgekit.tasks.evidence import Evidence, ViewSettings
 from edgekit.training.compute import Compute, pick_compute
 from edgekit.training.inference import apply, embed, model_inputs
@@ -56,11 +59,25 @@ class Classification(Task):
         logits = student.head(torch.from_numpy(features).to(compute.device)).detach().cpu()
         temperature = fit_temperature(logits, torch.from_numpy(sample.val_labels))
         val = Outputs((logits / temperature).softmax(1).numpy(), features)
-        rows = balanced_sample(data.train, data.labels, max(TRAIN_SAMPLE, 4 * len(data.classes)))
+        regains = recipe.train.use_validation and data.is_scarce
+        count = len(data.train) if regains else max(TRAIN_SAMPLE, 4 * len(data.classes))
+        rows = balanced_sample(data.train, data.labels, count)
         quick = pick_compute(compute.device, recipe.train.precision)  # rounding averages out in a prototype
         embeddings = apply(student.features, partial(model_inputs, data, compute.device), rows, quick)
         support = classifier_support(embeddings.numpy(), data.labels[rows], val)
-        return Calibration(temperature, support, fit_unknown(val, Scorer(support)))
+        calibration = Calibration(temperature, support, fit_unknown(val, Scorer(support)))
+        if not regains:
+            return calibration
+        log.info(
+            "Photos are scarce, so the last layer now learns from the validation photos too. No figure counts that."
+        )
+        update = add_validation_photos(
+            student.head,
+            temperature,
+            train=(embeddings, torch.from_numpy(data.labels[rows])),
+            val=(torch.from_numpy(features), torch.from_numpy(sample.val_labels)),
+        )
+        return replace(calibration, head_update=update)
 
     def deployed(self, temperature: float) -> Deployed:
         return Deployed(self.classifier, temperature)

@@ -19,10 +19,10 @@ from edgekit.models.teacher import Teacher
 from edgekit.runtime.arrays import Indices
 from edgekit.runtime.logs import log
 from edgekit.training.checkpoints import Checkpoint, History
-from edgekit.training.inference import Inference, Loader, apply, batch_size, infer, whole_photos
+from edgekit.training.inference import Inference, Loader, apply, batch_size, infer, seconds_per_photo, whole_photos
 from edgekit.training.loop import Schedule, adamw, shuffled, train
 from edgekit.training.teacher.outputs import TUNED_WEIGHTS, TeacherOutputs, fit_head, head_sample
-from edgekit.training.teacher.plans import TeacherPlan, seconds_per_photo
+from edgekit.training.teacher.plans import TeacherPlan
 from edgekit.training.tokens import as_chunk, cached_tokens, tokens_key
 
 _PHOTOS_FOR_COMPONENTS = 96
@@ -43,7 +43,7 @@ class TeacherFitting:
                 return option
             if teacher is None:
                 teacher = placed(plan.build(self.data.classes), self.runner.device)
-                pass_seconds = len(self.data.labels) * seconds_per_photo(teacher, self.runner.compute)
+                pass_seconds = len(self.data.labels) * seconds_per_photo(teacher, teacher.size, self.runner.compute)
             passes = 1.0 if plan.knows(self.data.classes) else option.passes(teacher)
             if is_whole(entry_path("tokens", tokens_key(option.weights_key, self.data, self.runner))):
                 passes -= 2 / 3

@@ -12,7 +12,7 @@ from torch.nn import functional
 from edgekit.data.dataset import TrainingData
 from edgekit.data.splits import balanced_sample, by_class
 from edgekit.models.classifier import Classifier, Scores
-from edgekit.models.heads import fit_discriminant
+from edgekit.models.heads import SHRINKAGE, fit_discriminant
 from edgekit.models.teacher import Teacher
 from edgekit.runtime.arrays import Indices
 from edgekit.runtime.scoring.decision import TOP_CLASS
@@ -21,7 +21,6 @@ from edgekit.training.teacher.plans import TeacherPlan
 from edgekit.training.tokens import read_rows
 
 TUNED_WEIGHTS = "tuned.safetensors"
-_SHRINKAGE = 0.3
 _SELF_TRAINING_SHARES = (0.3, 0.6, 0.85)  # the rest may be hard, or of no class at all
 _PHOTOS_FOR_HEAD = 20_000
 
@@ -87,4 +86,4 @@ def head_sample(data: TrainingData) -> Indices:
 
 
 def fit_head(head: nn.Linear, features: Tensor, labels: Indices) -> None:
-    fit_discriminant(head, features, torch.from_numpy(labels), _SHRINKAGE)
+    fit_discriminant(head, features, torch.from_numpy(labels), SHRINKAGE)

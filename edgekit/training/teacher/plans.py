@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from time import monotonic
 
 import timm
 import torch
@@ -15,7 +14,6 @@ from edgekit.models.classifier import Classifier
 from edgekit.models.teacher import TOKEN_SHARE, Teacher
 from edgekit.runtime.logs import log
 from edgekit.settings.recipe import AugmentSettings, Recipe
-from edgekit.training.compute import Compute
 
 _SMALL_VIT_SIZE = 154
 
@@ -127,17 +125,6 @@ def plan_teacher(recipe: Recipe, device: torch.device, open_run: Callable[[str],
         log.info("The teacher would be the student itself at no higher resolution, so the student trains alone.")
         return None
     return TeacherPlan(source, size, *tuning)
-
-
-def seconds_per_photo(teacher: Teacher, compute: Compute) -> float:
-    images = torch.zeros(4 if compute.device.type == "cpu" else 64, 3, teacher.size, teacher.size, dtype=torch.uint8)
-    times = []
-    for _ in range(3):
-        started = monotonic()
-        with torch.no_grad(), compute.autocast():
-            teacher(images.to(compute.device)).logits.cpu()
-        times.append(monotonic() - started)
-    return min(times) / len(images)
 
 
 def _patch_size(source: Source) -> int | None:

@@ -1,8 +1,8 @@
-"""`distill --latency`: the most promising student that is fast enough on the real target."""
+"""Whether a student is fast enough on the real target."""
 
 import re
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from edgekit.data.readers.columns import column_choice
-from edgekit.data.readers.layouts import find_splits, training_part
 from edgekit.exporting.quantize.graph import Graph
 from edgekit.exporting.quantize.int8 import Int8Model
 from edgekit.exporting.quantize.qdq import to_qdq
@@ -27,23 +25,9 @@ from edgekit.runtime.logs import log
 from edgekit.runtime.measure.timing import race
 from edgekit.settings.profile import Precision, load_profile
 from edgekit.settings.recipe import Recipe
-from edgekit.tasks import TASKS
-from edgekit.training.checkpoints import Checkpoint
 
-_LARGE, _MEDIUM = "mobilenetv3_large_100.ra_in1k", "mobilenetv4_conv_small.e2400_r224_in1k"
-_SMALL, _TRANSFORMER = "mobilenetv3_small_100.lamb_in1k", "vit_small_patch14_dinov2.lvd142m"
-# The most promising first.
-_SHORT_LIST = [
-    *((_TRANSFORMER, size) for size in (154, 112)),
-    *((_LARGE, size) for size in (224, 192, 160)),
-    *((_MEDIUM, size) for size in (192, 160, 144)),
-    (_SMALL, 160),
-    (_MEDIUM, 128),
-    *((_SMALL, size) for size in (128, 96, 64)),
-]
 _HEADROOM = 0.85  # timings vary, and the real INT8 model may keep some layers in float
 _MOST_THAT_INT8_GAINS = 4
-_FEW_SHOT_WIDTH = 384
 _UNITS = {"us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1e3}
 
 
@@ -55,54 +39,23 @@ def milliseconds(latency: str | float) -> float:
     return float(found[1]) * _UNITS[found[2] or "ms"]
 
 
-def choose_student(root: Path, recipe: Recipe, given: Mapping[str, Any], run: Path) -> dict[str, Any]:
-    """Recipe keys. A `given` model or size stays. The run's folder keeps the choice for a resumed run."""
-    student = recipe.student
-    keeps_model = "model" in given or student.model not in dict(_SHORT_LIST)
-    options = [
-        (student.model if keeps_model else name, student.size if "size" in given else size)
-        for name, size in _SHORT_LIST
-        if _suits(name, student.model if keeps_model else None, student.size if "size" in given else None)
-    ]
-    options = list(dict.fromkeys(sorted(options, key=lambda option: -option[1]) if keeps_model else options))
-    choice = Checkpoint(run, {"options": options, "budget": recipe.budget.model_dump()})
-    return choice.remembered(
-        lambda: dict(zip(("student.model", "student.size"), _search(root, recipe, options), strict=True))
-    )
-
-
-def _suits(listed: str, model: str | None, size: int | None) -> bool:
-    """A ViT takes only multiples of its patch size, which are odd sizes for other models."""
-    if model is not None:
-        return (listed == _TRANSFORMER) == (model == _TRANSFORMER)
-    return size is None or listed != _TRANSFORMER or size % 14 == 0
-
-
-def _search(root: Path, recipe: Recipe, options: list[tuple[str, int]]) -> tuple[str, int]:
+@contextmanager
+def latency_check(recipe: Recipe, width: int, fastest: tuple[str, int]) -> Iterator[Callable[[str, int], bool]]:
+    """Yields whether a model fits at a size. `width` is the last layer's. It is an error if not even `fastest` fits."""
     budget, target = recipe.budget, look_up("target", str(recipe.budget.target), TARGETS)
     target.check_installed()
     if load_profile(target.default_profile).phone and not budget.device:
         raise _not_the_real_device(target)
-    width = _FEW_SHOT_WIDTH
-    if not TASKS[recipe.task].has_prototype_classes:
-        width = len(
-            {
-                photo.label
-                for photo in training_part(root, find_splits(root, column_choice(recipe.data))).labelled.photos
-            }
-        )
     limit = _HEADROOM * (budget.ms or 0)
     with reach(budget.device, [target.name]) if budget.device else nullcontext() as board:
         clock = _Clock(recipe, target, board, width, limit)
-        *others, (name, size) = options
-        if (fastest := clock.time(name, size, exactly=True)) > limit:
+        if (ms := clock.time(*fastest, exactly=True)) > limit:
             raise EdgekitError(
-                f"No student fits into {budget.ms:g} ms on {target.name}. The fastest, {name} at {size} px, takes "
-                f"{fastest:.2f} ms. With room for variation, that needs --latency {fastest / _HEADROOM**2:.2f}ms."
+                f"No student fits into {budget.ms:g} ms on {target.name}. The fastest, {fastest[0]} at "
+                f"{fastest[1]} px, takes {ms:.2f} ms. "
+                f"With room for variation, that needs --latency {ms / _HEADROOM**2:.2f}ms."
             )
-        chosen = next((option for option in others if clock.time(*option) <= limit), (name, size))
-    log.info("Training %s at %d px, the most promising within %g ms", *chosen, budget.ms)
-    return chosen
+        yield lambda name, size: (name, size) == fastest or clock.time(name, size) <= limit
 
 
 @dataclass(frozen=True)

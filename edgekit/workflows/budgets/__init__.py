@@ -1,0 +1,1 @@
+"""Choosing the student for `distill --latency` and `distill --minutes`."""
