@@ -33,7 +33,7 @@ def _as_a_phone_would(path: str, preprocessing: Preprocessing) -> Pixels:
     side = round(min(image.shape[2:]) * (1 - 2 * preprocessing.margin))
     top, left = ((length - side) // 2 for length in image.shape[2:])
     square = functional.interpolate(
-        image[..., top : top + side, left : left + side], preprocessing.size, mode="bilinear"
+        image[..., top : top + side, left : left + side], preprocessing.shape, mode="bilinear"
     )
     return square[0].permute(1, 2, 0).round().byte().numpy()
 

@@ -2,3 +2,4 @@ description: DINOv2-S itself at 154 px, with its last blocks fine-tuned. The few
 student:
   model: vit_small_patch14_dinov2.lvd142m
   size: 154
+  reshape: true

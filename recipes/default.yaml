@@ -19,7 +19,7 @@ data:
   group_column: null    # ties photos of one specimen, so that they stay on one side of the split; or none
   find_copies: true     # keep copies and burst shots from joining training with validation or test
   val_fraction: 0.1     # set aside from each class when there is no val/ folder
-  fit: crop             # crop: the largest centre square. pad: the whole photo on grey
+  fit: auto             # crop: the centre. pad: the whole photo on grey. stretch: the whole photo. auto: by the photos
   margin: 0.05          # cut from each edge before that crop; use 0 where the edges matter
 
 teacher:
@@ -37,7 +37,8 @@ teacher:
 student:
   model: mobilenetv3_large_100.ra_in1k   # a timm name or a weights file
   weights: pretrained   # or a file, or random
-  size: 224
+  size: 224             # or width by height, such as 384x128
+  reshape: true         # keep that many pixels, but take the photos' proportions; giving a size turns this off
   attention: none       # on the last feature map: pam, its stages pam-first and pam-second, se, or spatial
   pool: auto            # avg or max; auto is the model's own
   freeze: auto          # keep a CNN's first stage and depthwise filters (auto: pretrained, on a CPU), or a ViT's first 2/3

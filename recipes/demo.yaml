@@ -1,6 +1,7 @@
 description: Tiny images whose left and right differ, such as the demo's digits. About a minute.
 extends: fast
 data:
+  fit: crop
   margin: 0
 teacher:
   size: 56

@@ -3,6 +3,7 @@ extends: fast
 adapt: false
 # The paper's backbones are mit_b4 and mit_b0, whose weights are for non-commercial use only.
 data:
+  fit: crop
   margin: 0
 teacher:
   model: pvt_v2_b4.in1k

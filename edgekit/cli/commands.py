@@ -96,7 +96,7 @@ def distill(
     ] = None,
     teacher: Annotated[str | None, Option(metavar="MODEL", help="A timm name, a weights file, a run, or none.")] = None,
     student: Annotated[str | None, Option(metavar="MODEL", help="A timm name or a weights file.")] = None,
-    size: Annotated[int | None, Option(metavar="PX", help="The student's input size.")] = None,
+    size: Annotated[str | None, Option(metavar="PX|WxH", help="The student's input, such as 224 or 384x128.")] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="The student's epochs.")] = None,
     minutes: Annotated[
         float | None, Option(metavar="M", help="A time budget. Without --recipe, it chooses the student.")

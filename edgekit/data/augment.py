@@ -9,20 +9,21 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.transforms.v2 import functional as transforms
 
-from edgekit.runtime.arrays import Pixels
+from edgekit.runtime.arrays import Pixels, Shape
 from edgekit.settings.recipe import AugmentSettings
+from edgekit.settings.sizes import Size, as_shape
 
 _MAX_LOG_ASPECT = 0.2
 _CELL = 32  # pixels in a place of a backbone's last feature map
 
 
 class Views(NamedTuple):
-    images: Tensor  # uint8 [photos, 3, size, size]
+    images: Tensor  # uint8 [photos, 3, height, width]
     windows: Tensor  # [photos, 2, 3]: where each view lies in its photo, as `affine_grid` takes it
 
 
 class _Crop(NamedTuple):
-    side: int  # of the whole image
+    whole: Shape  # of the image
     left: int
     top: int
     width: int
@@ -32,9 +33,10 @@ class _Crop(NamedTuple):
 
     @property
     def window(self) -> list[list[float]]:
-        side, width, height = self.side, self.width / self.side, self.height / self.side
-        across = [-width if self.flipped else width, 0, 2 * self.left / side + width - 1]
-        return [across, [0, height, 2 * self.top / side + height - 1]]
+        (rows, columns) = self.whole
+        width, height = self.width / columns, self.height / rows
+        across = [-width if self.flipped else width, 0, 2 * self.left / columns + width - 1]
+        return [across, [0, height, 2 * self.top / rows + height - 1]]
 
 
 def to_device(tensor: Tensor, device: torch.device | str) -> Tensor:
@@ -51,22 +53,26 @@ def as_pixels(images: Tensor) -> Pixels:
     return np.ascontiguousarray(images.permute(0, 2, 3, 1).cpu().numpy())
 
 
+def shape_of(images: Tensor) -> Shape:
+    return images.shape[-2], images.shape[-1]
+
+
 def along_rows(per_channel: Tensor, width: int) -> Tensor:
     """[n, 3, 1, 1] repeated along a row. Over channels-last pixels, that broadcasts many times faster."""
     return per_channel.expand(-1, -1, 1, width).contiguous(memory_format=torch.channels_last)
 
 
-def resized(images: Tensor, size: int, antialias: bool = True) -> Tensor:
-    result: Tensor = transforms.resize(images, [size, size], antialias=antialias)
+def resized(images: Tensor, size: Size, antialias: bool = True) -> Tensor:
+    result: Tensor = transforms.resize(images, list(as_shape(size)), antialias=antialias)
     return result
 
 
-def random_views(images: Tensor, size: int, settings: AugmentSettings) -> Views:
-    """A random crop, flip and tint of each square uint8 image, drawn from torch's CPU generator."""
-    crops = [_draw_crop(images.shape[-1], settings, *draws) for draws in torch.rand(len(images), 6).tolist()]
+def random_views(images: Tensor, size: Size, settings: AugmentSettings) -> Views:
+    """A random crop, flip and tint of each uint8 image, drawn from torch's CPU generator."""
+    crops = [_draw_crop(shape_of(images), settings, *draws) for draws in torch.rand(len(images), 6).tolist()]
     windows = to_device(torch.tensor([crop.window for crop in crops], dtype=torch.float32), images.device)
     if settings.rotation:
-        windows = _turned(windows, settings.rotation)
+        windows = _turned(windows, settings.rotation, images.shape[-1] / images.shape[-2])
     if images.device.type == "cpu" and not settings.rotation:
         views = _cut_one_by_one(images, crops, size)
     else:  # a GPU would spend its time launching kernels for single photos
@@ -77,32 +83,35 @@ def random_views(images: Tensor, size: int, settings: AugmentSettings) -> Views:
 
 
 def cut_mixed(images: Tensor) -> tuple[Tensor, Tensor]:
-    """Gives each image a strip, at most half, of the image before it. Also returns where: bool [1, 1, size, size]."""
-    size = images.shape[-1]
-    width = min(_CELL * int(torch.randint(1, max(size // _CELL // 2, 1) + 1, ())), size // 2)
-    strip = torch.arange(size, device=images.device).expand(size, size) < width
-    strip = strip.rot90(int(torch.randint(4, ())))[None, None]
+    """Gives each image a strip, at most half, of the image before it. Also returns where: bool [1, 1, height, width]."""
+    cells, turns = int(torch.randint(1, max(min(shape_of(images)) // _CELL // 2, 1) + 1, ())), int(torch.randint(4, ()))
+    rows, columns = shape_of(images)[:: -1 if turns % 2 else 1]
+    strip = torch.arange(columns, device=images.device).expand(rows, columns) < min(_CELL * cells, columns // 2)
+    strip = strip.rot90(turns)[None, None]
     return torch.where(strip, images.roll(1, 0), images).contiguous(memory_format=torch.channels_last), strip
 
 
-def maps_in_view(maps: Tensor, windows: Tensor, side: int) -> Tensor:
-    """The part of each whole photo's maps that its view shows, on a grid of `side` cells a side."""
+def maps_in_view(maps: Tensor, windows: Tensor, size: Size) -> Tensor:
+    """The part of each whole photo's maps that its view shows, on a grid of that size."""
+    rows, columns = as_shape(size)
     # Sampled twice as finely and averaged, so that no cell of the source is skipped.
-    return functional.avg_pool2d(_sampled(maps, windows, 2 * side), 2)
+    return functional.avg_pool2d(_sampled(maps, windows, (2 * rows, 2 * columns)), 2)
 
 
-def _draw_crop(side: int, settings: AugmentSettings, *draws: float) -> _Crop:
+def _draw_crop(whole: Shape, settings: AugmentSettings, *draws: float) -> _Crop:
     area_draw, aspect_draw, left_draw, top_draw, flip_draw, antialias_draw = draws
-    area = 1 - area_draw * (1 - settings.min_crop)
-    aspect = math.exp(_MAX_LOG_ASPECT * (2 * aspect_draw - 1))
-    width, height = (min(side, math.ceil(side * math.sqrt(area * a))) for a in (aspect, 1 / aspect))
-    left, top = int(left_draw * (side - width + 1)), int(top_draw * (side - height + 1))
+    (rows, columns), area = whole, 1 - area_draw * (1 - settings.min_crop)
+    aspect = math.exp(_MAX_LOG_ASPECT * (2 * aspect_draw - 1)) if settings.min_crop < 1 else 1
+    width, height = (
+        min(side, math.ceil(side * math.sqrt(area * a))) for side, a in ((columns, aspect), (rows, 1 / aspect))
+    )
+    left, top = int(left_draw * (columns - width + 1)), int(top_draw * (rows - height + 1))
     # Half the views alias, as phones' resizers do.
-    return _Crop(side, left, top, width, height, settings.flip and flip_draw < 0.5, antialias_draw < 0.5)
+    return _Crop(whole, left, top, width, height, settings.flip and flip_draw < 0.5, antialias_draw < 0.5)
 
 
-def _cut_one_by_one(images: Tensor, crops: list[_Crop], size: int) -> Tensor:
-    views = images.new_empty(len(images), size, size, images.shape[1]).permute(0, 3, 1, 2)
+def _cut_one_by_one(images: Tensor, crops: list[_Crop], size: Size) -> Tensor:
+    views = images.new_empty(len(images), *as_shape(size), images.shape[1]).permute(0, 3, 1, 2)
     for image, slot, crop in zip(images.split(1), views.split(1), crops, strict=True):
         part = image[..., crop.top : crop.top + crop.height, crop.left : crop.left + crop.width]
         view = resized(part, size, crop.antialias)
@@ -110,24 +119,24 @@ def _cut_one_by_one(images: Tensor, crops: list[_Crop], size: int) -> Tensor:
     return views
 
 
-def _cut_together(images: Tensor, crops: list[_Crop], windows: Tensor, size: int) -> Tensor:
+def _cut_together(images: Tensor, crops: list[_Crop], windows: Tensor, size: Size) -> Tensor:
     antialias = to_device(torch.tensor([crop.antialias for crop in crops]), images.device).view(-1, 1, 1, 1)
     views = torch.where(antialias, maps_in_view(images, windows, size), _sampled(images, windows, size))
     return views.round_().to(torch.uint8, memory_format=torch.channels_last)
 
 
-def _sampled(maps: Tensor, windows: Tensor, side: int) -> Tensor:
+def _sampled(maps: Tensor, windows: Tensor, size: Size) -> Tensor:
     with torch.autocast(maps.device.type, enabled=False):  # 16 bits cannot address every pixel
-        grid = functional.affine_grid(windows, [len(maps), 1, side, side], align_corners=False)
-        edge = 1 - 1 / maps.shape[-1]  # the outermost cells' centres; MPS lacks border padding
+        grid = functional.affine_grid(windows, [len(maps), 1, *as_shape(size)], align_corners=False)
+        edge = 1 - 1 / grid.new_tensor(shape_of(maps)[::-1])  # the outermost cells' centres; MPS lacks border padding
         return functional.grid_sample(maps.float(), grid.clamp(-edge, edge), align_corners=False)
 
 
-def _turned(windows: Tensor, degrees: float) -> Tensor:
+def _turned(windows: Tensor, degrees: float, aspect: float) -> Tensor:
     angles = to_device((2 * torch.rand(len(windows)) - 1) * math.radians(degrees), windows.device)
     cos, sin = angles.cos()[:, None], angles.sin()[:, None]
     across, down = windows[:, 0, :2], windows[:, 1, :2]
-    turned = torch.stack([cos * across - sin * down, sin * across + cos * down], 1)
+    turned = torch.stack([cos * across - sin * down / aspect, sin * across * aspect + cos * down], 1)
     return torch.cat([turned, windows[..., 2:]], 2)
 
 

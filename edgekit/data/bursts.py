@@ -20,12 +20,12 @@ _BLOCK = 1024  # bursts are sought this far apart, at least, in the order of a c
 
 def burst_groups(thumbnails: Pixels, labels: Indices) -> Indices:
     """Photos of one class that show the same scene, a little moved or otherwise lit."""
-    return connected([*_burst_pairs(_scenes(thumbnails), labels)], len(labels))
+    return connected([*_burst_pairs(coarse_colours(thumbnails), labels)], len(labels))
 
 
 def resembles_any(thumbnails: Pixels, others: Pixels) -> Indices:
     """The positions of those that could be burst shots of one of the others."""
-    scenes, theirs = _scenes(thumbnails), _scenes(others)
+    scenes, theirs = coarse_colours(thumbnails), coarse_colours(others)
     best = [(scenes[start : start + _BLOCK] @ theirs.T).max(1) for start in range(0, len(scenes), _BLOCK)]
     return np.flatnonzero(np.concatenate(best) >= _CORRELATIONS[1])
 
@@ -52,6 +52,7 @@ def _bursts(scenes: Floats, longest: float, correlations: tuple[float, ...]) -> 
             yield from (group[inner] for inner in _bursts(scenes[group], longest, correlations[1:]))
 
 
-def _scenes(thumbnails: Pixels) -> Floats:
+def coarse_colours(thumbnails: Pixels) -> Floats:
+    """Unit vectors whose products are the correlations of two photos' layouts."""
     cells = mean_colours(thumbnails, 8).reshape(len(thumbnails), -1, 3)
     return unit((cells - cells.mean(1, keepdims=True)).reshape(len(cells), -1))

@@ -10,6 +10,7 @@ from edgekit.runtime.arrays import Indices, Pixels
 from edgekit.runtime.inputs.labels import some_of
 from edgekit.runtime.inputs.photos import Preprocessing
 from edgekit.runtime.logs import log
+from edgekit.settings.sizes import spelled
 
 NO_LABEL = -1
 _LISTED_CLASSES, _LISTED_FAILURES = 12, 20
@@ -37,6 +38,7 @@ class TrainingData:
     unreadable: dict[str, str]
     origin: str  # where the labels came from, in words
     remarks: list[str]  # on what was skipped, merged or left unmeasured
+    needs_whole_frame: bool = False  # what decides the class may be small, and lie at an edge
     val_was_set_aside: bool = False  # from the training photos, as the user gave none
 
     @cached_property
@@ -69,4 +71,6 @@ def announce(data: TrainingData) -> None:
     for remark in data.remarks:
         log.warning("%s", remark)
     unlabelled = f", and {len(data.unlabelled)} unlabelled ones" if len(data.unlabelled) else ""
+    seen = {"crop": "the centre of each photo", "pad": "the whole photo, padded", "stretch": "the whole photo"}
+    log.info("The model sees %s, at %s px", seen[data.preprocessing.fit], spelled(data.preprocessing.shape))
     log.info("%d training and %d validation photos%s", len(data.train), len(data.val), unlabelled)

@@ -9,6 +9,7 @@ from edgekit.data.bursts import resembles_any
 from edgekit.data.class_splits import training_splits
 from edgekit.data.copies import Copies, find_copies
 from edgekit.data.dataset import NO_LABEL, TrainingData
+from edgekit.data.framing import choose_framing
 from edgekit.data.grouping import named_groups
 from edgekit.data.levels import learn_levels
 from edgekit.data.pixels import decode_cached
@@ -21,6 +22,7 @@ from edgekit.runtime.inputs.files import expand_photos
 from edgekit.runtime.inputs.labels import LabelledPhoto, folded, match_classes, some_of
 from edgekit.runtime.inputs.photos import Preprocessing
 from edgekit.settings.recipe import DataSettings
+from edgekit.settings.sizes import scaled
 
 _SURVEY_SIDE = 64
 
@@ -32,6 +34,7 @@ class DataRequest:
     settings: DataSettings
     seed: int
     stored_side: int | None  # None decodes only thumbnails, which is enough to check the data
+    shape_step: int | None = None  # lets the input take the photos' proportions, in multiples of this
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,14 @@ def _surveyed(
     extra, classes = _unlabelled_photos(request.settings), _names(train)
     files = [photo.path for photo in train + val] + extra
     preprocessing = replace(request.preprocessing, levels=learn_levels(files[: len(train)]))
-    stored = replace(preprocessing, size=request.stored_side or _SURVEY_SIDE, margin=0.0)
+    needs_whole_frame = False
+    if not val_classes:  # a few-shot model will meet other photos than these
+        preprocessing, needs_whole_frame = choose_framing(
+            train, preprocessing, may_refit=request.settings.fit == "auto", shape_step=request.shape_step
+        )
+    stored = replace(preprocessing, margin=0.0).with_shape(
+        scaled(preprocessing.shape, request.stored_side or _SURVEY_SIDE)
+    )
     decoded = decode_cached(files, stored, only_thumbnails=request.stored_side is None)
     labels = np.concatenate([label_indices(train + val, classes + val_classes), np.full(len(extra), NO_LABEL)])
     readable = np.flatnonzero([file not in decoded.unreadable for file in files])
@@ -127,6 +137,7 @@ def _surveyed(
         unreadable=decoded.unreadable,
         origin=origin,
         remarks=list(dict.fromkeys(remarks)),
+        needs_whole_frame=needs_whole_frame,
     )
     photos = [(name, photo) for name in splits if name != "test" for photo in splits[name]]
     photos += [("unlabeled", LabelledPhoto(file, "")) for file in extra]

@@ -12,7 +12,7 @@ from PIL import Image
 
 from edgekit import distributed
 from edgekit.data.cache import cached, fingerprint, in_batches
-from edgekit.runtime.arrays import Floats, Indices, Pixels
+from edgekit.runtime.arrays import Floats, Indices, Pixels, Shape
 from edgekit.runtime.errors import PhotoError
 from edgekit.runtime.inputs.photos import Preprocessing, prepare_many
 from edgekit.runtime.storage.documents import sha256
@@ -23,7 +23,7 @@ _LARGEST_JOB = 256  # photos
 
 @dataclass(frozen=True)
 class DecodedPhotos:
-    pixels: Pixels  # [photos, side, side, 3], mapped from disk; an unreadable photo's row is black
+    pixels: Pixels  # [photos, height, width, 3], mapped from disk; an unreadable photo's row is black
     thumbnails: Pixels
     unreadable: dict[str, str]  # path: cause
     key: str  # a hash of the pixels, so the same wherever and whenever the files were saved
@@ -31,11 +31,11 @@ class DecodedPhotos:
 
 def decode_cached(paths: Sequence[str], preprocessing: Preprocessing, only_thumbnails: bool = False) -> DecodedPhotos:
     """With `only_thumbnails`, those stand for the pixels too."""
-    side = preprocessing.size
+    shape = preprocessing.shape
 
     def decode(rows: Indices) -> dict[str, bytes]:
         results = list(prepare_many([paths[row] for row in rows], preprocessing))
-        photos = [np.zeros((side, side, 3), np.uint8) if isinstance(r, PhotoError) else r for r in results]
+        photos = [np.zeros((*shape, 3), np.uint8) if isinstance(r, PhotoError) else r for r in results]
         failures = [(int(row), str(r)) for row, r in zip(rows, results, strict=True) if isinstance(r, PhotoError)]
         small = [Image.fromarray(photo).resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX) for photo in photos]
         files = {"thumbnails": b"".join(image.tobytes() for image in small)}
@@ -45,17 +45,17 @@ def decode_cached(paths: Sequence[str], preprocessing: Preprocessing, only_thumb
             files["checksums"] = np.array([zlib.crc32(photo.tobytes()) for photo in photos], "<u4").tobytes()
         return files
 
-    def mapped(name: str, side: int) -> Pixels:
-        return np.memmap(entry / name, np.uint8, "r", shape=(len(paths), side, side, 3))
+    def mapped(name: str, sides: Shape) -> Pixels:
+        return np.memmap(entry / name, np.uint8, "r", shape=(len(paths), *sides, 3))
 
     key = fingerprint([file_identity(Path(path)) for path in paths], asdict(preprocessing), only_thumbnails)
     job_size = min(math.ceil(len(paths) / distributed.world_size()), _LARGEST_JOB)
     entry = cached("pixels", key, f"Decoding {len(paths)} photos", lambda: in_batches(decode, len(paths), job_size))
     unreadable = {paths[row]: cause for row, cause in map(json.loads, (entry / "unreadable").read_bytes().splitlines())}
-    thumbnails = mapped("thumbnails", THUMBNAIL_SIDE)
+    thumbnails = mapped("thumbnails", (THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     if only_thumbnails:
         return DecodedPhotos(thumbnails, thumbnails, unreadable, key)
-    return DecodedPhotos(mapped("pixels", side), thumbnails, unreadable, sha256(entry / "checksums"))
+    return DecodedPhotos(mapped("pixels", shape), thumbnails, unreadable, sha256(entry / "checksums"))
 
 
 def file_identity(path: Path) -> tuple[object, ...]:

@@ -20,7 +20,7 @@ def classifier_heat(model: Classifier, pixels: Pixels, classes: Indices) -> Floa
 def grad_cam(model: Classifier, pixels: Pixels, classes: Indices, scores: Callable[[Tensor], Tensor]) -> Floats:
     """From 0 to 1, [photos, rows, columns]. `scores` takes the backbone's unpooled features."""
     device, backbone = model.head.weight.device, model.backbone
-    images = model.normalise(resized(as_images(pixels, device), model.size)).requires_grad_()
+    images = model.normalise(resized(as_images(pixels, device), model.shape)).requires_grad_()
     # A class token's score does not depend on the last patch tokens, so take those that enter the last attention.
     norms = [module for name, module in backbone.named_modules() if name.endswith("norm1")]
     entering: list[Tensor] = []

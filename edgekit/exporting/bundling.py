@@ -83,7 +83,8 @@ def write_bundle(
         levels=levels,
         may_saturate=may_saturate(file.model),
         batch="batch" if encoder.takes_batches else 1,
-        size=run.preprocessing.size,
+        height=run.preprocessing.shape[0],
+        width=run.preprocessing.shape[1],
         source_side=run.preprocessing.source_side,
         pad_colour=PAD_COLOUR,
     )

@@ -56,7 +56,8 @@ def prepare_search(
     run: Run, task: Task, options: ExportOptions, head_files: list[Path], scratch: Path
 ) -> PrecisionSearch:
     target, model = options.target, task.deployed(run.document.temperature)
-    views = ViewSettings(run.preprocessing, AugmentSettings(min_crop=0.7, flip=run.document.flip, colour=0.1))
+    min_crop = 0.7 if run.preprocessing.fit == "crop" else 1  # a view must keep its label
+    views = ViewSettings(run.preprocessing, AugmentSettings(min_crop=min_crop, flip=run.document.flip, colour=0.1))
     in_torch = TorchRunner(model, torch.device("cpu"))
     scorer = Scorer(run.support, _open_head(target, head_files) if head_files else None)
     evidence = replace(task.evidence(run.sample(), in_torch, scorer, views), head_update=run.head_update())

@@ -16,8 +16,7 @@ from edgekit.runtime.errors import EdgekitError, first_line
 
 
 def trace(model: Deployed, classes: list[str], opset: int) -> onnx.ModelProto:
-    size = model.classifier.size
-    inputs = {INPUT: torch.zeros(2, size, size, 3, dtype=torch.uint8)}
+    inputs = {INPUT: torch.zeros(2, *model.classifier.shape, 3, dtype=torch.uint8)}
     axes = {name: {0: "batch"} for name in (INPUT, *model.outputs)}
     # Some students train with parallel branches, which fold into one convolution each.
     graph = _traced(reparameterize_model(model), model.classifier.source.name, inputs, axes, opset)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgekit.data.augment import maps_in_view
+from edgekit.data.augment import maps_in_view, shape_of
 from edgekit.data.dataset import NO_LABEL
 from edgekit.methods import losses
 from edgekit.methods.batch import StudentOutputs, Targets
@@ -74,9 +74,9 @@ class Distillation(nn.Module):
     def _targets(
         self, maps: Tensor, labels: Tensor, teacher: Scores | None, windows: Tensor, strip: Tensor | None
     ) -> Targets:
-        side = maps.shape[-1]
+        grid = shape_of(maps)
         # Sampled and not pooled, as Apple's GPUs pool only by whole factors.
-        cells = None if strip is None else functional.interpolate(strip.float(), side, mode="nearest-exact") > 0
+        cells = None if strip is None else functional.interpolate(strip.float(), grid, mode="nearest-exact") > 0
 
         def mixed(by_place: Tensor) -> Tensor:
             return by_place if cells is None else torch.where(cells, by_place.roll(1, 0), by_place)
@@ -86,5 +86,5 @@ class Distillation(nn.Module):
         place_labels = mixed(labels.view(-1, 1, 1, 1).expand_as(maps[:, :1]))[:, 0]
         if teacher is None:
             return Targets(labels, place_labels)
-        patches = mixed(maps_in_view(teacher.maps, windows, side))
+        patches = mixed(maps_in_view(teacher.maps, windows, grid))
         return Targets(labels, place_labels, teacher.logits.float(), self.whiten(teacher.features), patches)

@@ -1,6 +1,7 @@
 """timm models without their classifier, from the hub or from a local file."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,10 @@ import torch
 from torch import nn
 
 from edgekit.models import paper_backbones  # noqa: F401  Registers them.
+from edgekit.runtime.arrays import Shape
 from edgekit.runtime.errors import EdgekitError, first_line, suggestion
 from edgekit.runtime.storage.documents import sha256
+from edgekit.settings.sizes import spelled
 
 PRETRAINED, RANDOM = "pretrained", "random"
 _WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
@@ -30,6 +33,17 @@ class Source:
     def weights_key(self) -> str:
         """Stands for the weights, wherever their file lies."""
         return self.weights if self.weights in (PRETRAINED, RANDOM) else sha256(Path(self.weights))
+
+    @property
+    def patch_size(self) -> int | None:
+        found = re.search(r"patch(\d+)", self.name)
+        return int(found.group(1)) if found and int(found.group(1)) >= 8 else None
+
+    def shape_step(self, side: int) -> int | None:
+        """What both sides of a wide or tall input must be multiples of. None if the model may take only squares."""
+        if self.config.fixed_input_size:
+            return self.patch_size
+        return 16 if side % 32 else 32
 
     @property
     def config(self) -> Any:
@@ -55,11 +69,11 @@ def find_source(role: str, model: str, weights: str, attention: str = "none", po
     return Source(name, weights, attention, pool)
 
 
-def create_backbone(source: Source, size: int) -> nn.Module:
+def create_backbone(source: Source, shape: Shape) -> nn.Module:
     """Maps normalised images to pooled features."""
     options: dict[str, Any] = {"num_classes": 0}
     if source.config.fixed_input_size:
-        options["img_size"] = size
+        options["img_size"] = shape[0] if shape[0] == shape[1] else shape
     if source.weights not in (PRETRAINED, RANDOM):
         options["pretrained_cfg_overlay"] = {"file": source.weights, "custom_load": False}
     try:
@@ -68,7 +82,7 @@ def create_backbone(source: Source, size: int) -> nn.Module:
     except Exception as error:  # the hub, the file formats and timm each raise their own kinds
         origin = f"{source.weights} weights" if source.weights in (PRETRAINED, RANDOM) else source.weights
         raise EdgekitError(
-            f"Cannot load {source.name} at {size} px with {origin}: {first_line(error).rstrip('.')}. Check the "
+            f"Cannot load {source.name} at {spelled(shape)} px with {origin}: {first_line(error).rstrip('.')}. Check the "
             "network, or name a matching file with --set student.weights=FILE or --set teacher.weights=FILE."
         ) from error
     if source.weights not in (PRETRAINED, RANDOM):

@@ -12,6 +12,7 @@ from edgekit.models.attention import Attention
 from edgekit.models.backbones import Source, create_backbone
 from edgekit.runtime.arrays import Outputs
 from edgekit.runtime.errors import EdgekitError, first_line
+from edgekit.settings.sizes import Size, as_shape, side_of, spelled
 
 Placed = TypeVar("Placed", bound=nn.Module)
 
@@ -30,9 +31,11 @@ def as_maps(unpooled: Tensor, backbone: nn.Module) -> Tensor:
     """Channels-first maps from what a timm model's `forward_features` returns."""
     if unpooled.ndim == 4:
         return unpooled.permute(0, 3, 1, 2) if _is_nhwc(backbone) else unpooled
-    if unpooled.ndim == 3:  # a square of patch tokens, after any class and register tokens
-        side = math.isqrt(int(unpooled.shape[1]) - getattr(backbone, "num_prefix_tokens", 0))
-        maps: Tensor = unpooled[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+    if unpooled.ndim == 3:  # a grid of patch tokens, after any class and register tokens
+        count = int(unpooled.shape[1]) - getattr(backbone, "num_prefix_tokens", 0)
+        grid = getattr(getattr(backbone, "patch_embed", backbone), "grid_size", None) or ()
+        grid = grid if len(grid) == 2 and math.prod(grid) == count else (math.isqrt(count),) * 2
+        maps: Tensor = unpooled[:, -math.prod(grid) :].transpose(1, 2).unflatten(2, grid)
         return maps
     return unpooled[..., None, None]
 
@@ -85,22 +88,22 @@ class Normalise(nn.Module):
 
 
 class Classifier(nn.Module):
-    """Takes images with values from 0 to 255, [photos, 3, size, size]."""
+    """Takes images with values from 0 to 255, [photos, 3, *shape]. `size` is the side of a square of that area."""
 
-    def __init__(self, source: Source, size: int, class_count: int) -> None:
+    def __init__(self, source: Source, size: Size, class_count: int) -> None:
         super().__init__()
-        self.source, self.size = source, size
+        self.source, self.shape, self.size = source, as_shape(size), side_of(as_shape(size))
         self.normalise = Normalise(source.config.mean, source.config.std)
-        self.backbone: Any = create_backbone(source, size).eval()
+        self.backbone: Any = create_backbone(source, self.shape).eval()
         try:
             with torch.no_grad():
-                example = torch.zeros(1, 3, size, size)
+                example = torch.zeros(1, 3, *self.shape)
                 if (source.attention, source.pool) != ("none", "auto"):
                     self.backbone = _Attended(self.backbone, source, example).eval()
                 features, maps = self.extract(example)
         except (RuntimeError, AssertionError) as error:
             raise EdgekitError(
-                f"{source.name} cannot take {size} px ({first_line(error)}). Try another size."
+                f"{source.name} cannot take {spelled(self.shape)} px ({first_line(error)}). Try another size."
             ) from error
         self.map_channels = maps.shape[1]
         self.map_shape = (maps.shape[1], maps.shape[2], maps.shape[3])
@@ -131,7 +134,7 @@ class Deployed(nn.Module):
         super().__init__()
         self.classifier, self.temperature = classifier, temperature
         for name, values in classifier.normalise.named_buffers():
-            self.register_buffer(name, along_rows(values, classifier.size).permute(0, 2, 3, 1))
+            self.register_buffer(name, along_rows(values, classifier.shape[1]).permute(0, 2, 3, 1))
         self.eval()
 
     def normalised(self, pixels: Tensor) -> Tensor:

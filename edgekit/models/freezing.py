@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor, nn
 
+from edgekit.settings.sizes import Size, as_shape
+
 
 def is_depthwise(module: nn.Module) -> bool:
     return isinstance(module, nn.Conv2d) and 1 < module.groups == module.in_channels
 
 
-def freeze_until_stride(backbone: nn.Module, size: int, stride: int) -> None:
+def freeze_until_stride(backbone: nn.Module, size: Size, stride: int) -> None:
     """Freezes the layers that run before the feature maps get smaller than `size / stride`.
 
     For a model without maps, such as a ViT, that is at most its patch embedding.
@@ -17,7 +19,9 @@ def freeze_until_stride(backbone: nn.Module, size: int, stride: int) -> None:
 
     def note(module: nn.Module, _: object, output: object) -> None:
         nonlocal reached
-        is_early_map = isinstance(output, Tensor) and output.ndim == 4 and max(output.shape[2:]) >= size // stride
+        is_early_map = (
+            isinstance(output, Tensor) and output.ndim == 4 and max(output.shape[2:]) >= max(as_shape(size)) // stride
+        )
         reached = reached or not is_early_map
         if not reached:
             module.requires_grad_(False)
@@ -25,7 +29,7 @@ def freeze_until_stride(backbone: nn.Module, size: int, stride: int) -> None:
     layers = [m for m in backbone.modules() if next(m.parameters(recurse=False), None) is not None]
     hooks = [layer.register_forward_hook(note) for layer in layers if layer is not backbone]
     with torch.no_grad():
-        backbone.eval()(torch.zeros(1, 3, size, size, device=next(backbone.parameters()).device))
+        backbone.eval()(torch.zeros(1, 3, *as_shape(size), device=next(backbone.parameters()).device))
     for hook in hooks:
         hook.remove()
 

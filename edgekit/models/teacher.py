@@ -16,10 +16,10 @@ class Teacher(nn.Module):
 
     def __init__(self, classifier: Classifier, tunes_whole: bool = False) -> None:
         super().__init__()
-        self.size = classifier.size
+        self.size, self.shape = classifier.size, classifier.shape
         is_vit = not tunes_whole and is_plain_vit(classifier.backbone)
         if not is_vit and not tunes_whole:
-            freeze_until_stride(classifier.backbone, classifier.size, 16)
+            freeze_until_stride(classifier.backbone, classifier.shape, 16)
         self.trunk = VitTrunk(classifier).requires_grad_(False) if is_vit else None
         self.tail: Tail = VitTail(classifier, TOKEN_SHARE) if is_vit else _WholeModel(classifier)
         self.head = classifier.head
@@ -32,7 +32,7 @@ class Teacher(nn.Module):
         return channels_last.permute(0, 3, 1, 2)
 
     def forward(self, images: Tensor) -> Scores:
-        images = resized(images, self.size)
+        images = resized(images, self.shape)
         features, maps = self.tail(self.trunk(images) if self.trunk else images)
         return Scores(self.head(features), features, self.compressed(maps))
 

@@ -62,6 +62,7 @@ class VitTail(Tail):
         self.blocks, self.last = vit.blocks[_cut(vit) : -1], vit.blocks[-1]
         self.norm = nn.Sequential(vit.norm, vit.fc_norm)
         self.num_prefix_tokens: int = vit.num_prefix_tokens
+        self.grid_size = vit.patch_embed.grid_size
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         tokens = self.norm(self.last(self.blocks(inputs)))

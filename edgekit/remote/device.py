@@ -62,14 +62,14 @@ class Device:
         seconds = 2 * len(photos) + self._build_seconds
         return list(self._call("answers", seconds, path=self._send_bundle(bundle), folder=folder))
 
-    def race(self, models: Sequence[tuple[ModelFile, Sequence[Path]]], size: int) -> list[dict[str, Any]]:
+    def race(self, models: Sequence[tuple[ModelFile, Sequence[Path]]], shape: Sequence[int]) -> list[dict[str, Any]]:
         """`p50_ms` and `engine` of each model, given with all its files."""
         files = [
             {**asdict(model), "path": f"{self._send({path.name: path for path in paths})}/{model.path.name}"}
             for model, paths in models
         ]
         seconds = len(files) * (_RACE_SECONDS + self._build_seconds)
-        return list(self._call("race", seconds, files=files, size=size, seconds=_RACE_SECONDS))
+        return list(self._call("race", seconds, files=files, shape=list(shape), seconds=_RACE_SECONDS))
 
     def _send_bundle(self, bundle: Bundle) -> str:
         return self._send(

@@ -16,6 +16,7 @@ from edgekit.reporting.records import record_analysis
 from edgekit.runs.reading import Run
 from edgekit.runtime.arrays import Floats, Indices
 from edgekit.runtime.scoring.support import unit
+from edgekit.settings.sizes import spelled
 from edgekit.tasks.head_update import held_out
 
 _MOST_MAPPED = 500  # t-SNE is the slowest part
@@ -34,7 +35,7 @@ def write_report(run: Run) -> None:
         "val_count": metrics.val_count,
         "val_episodes": metrics.val_episodes,
         "student": {
-            "name": f"{run.document.architecture} at {run.preprocessing.size} px",
+            "name": f"{run.document.architecture} at {spelled(run.preprocessing.shape)} px",
             "top1": metrics.val_top1,
             "ci95": interval95(metrics.val_top1 / 100, metrics.val_count),
             **cost_of(task.classifier),

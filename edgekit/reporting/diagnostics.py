@@ -28,7 +28,7 @@ def diagnose(task: Task, data: TrainingData, teacher: TeacherOutputs | None, rec
 
 def cost_of(model: Classifier) -> dict[str, float]:
     """In torch, at batch 1 on one thread. The model must be on the CPU."""
-    images, threads = as_images(np.zeros((1, model.size, model.size, 3), np.uint8)), torch.get_num_threads()
+    images, threads = as_images(np.zeros((1, *model.shape, 3), np.uint8)), torch.get_num_threads()
     torch.set_num_threads(1)
     try:
         (ms,) = median_ms([torch.no_grad()(lambda: model(images))], 0.1)

@@ -13,6 +13,7 @@ from edgekit.evaluation.pictures import overlaid
 from edgekit.runs.reading import Run
 from edgekit.runtime.inputs.photos import prepare
 from edgekit.runtime.predictor import Prediction
+from edgekit.settings.sizes import scaled
 
 _SIDE = 448
 
@@ -26,7 +27,7 @@ def explained(path: Path, predictions: Iterable[Prediction], folder: Path) -> It
             continue
         pixels, label = prepare(prediction.path, run.preprocessing), run.classes.index(prediction.label)
         (heat,) = task.heat(pixels[None], np.array([label]), run.support)
-        shown = prepare(prediction.path, replace(run.preprocessing, size=_SIDE))
+        shown = prepare(prediction.path, run.preprocessing.with_shape(scaled(run.preprocessing.shape, _SIDE)))
         file = _new_file(folder, Path(prediction.path).stem)
         Image.fromarray(overlaid(shown, heat)).save(file, quality=90)
         yield replace(prediction, explanation=str(file))

@@ -62,7 +62,7 @@ def import_checkpoint(
     recorded = config.get("pretrained_cfg", {})
     size = size or int(recorded.get("input_size", source.config.input_size)[-1])
     # Whether flips are safe is not known, so the checks do without them.
-    changes = {"student.model": source.name, "student.size": size, "augment.flip": False}
+    changes = {"student.model": source.name, "student.size": size, "augment.flip": False, "data.fit": "crop"}
     recipe = load_recipe(overrides={**changes, "data.label_column": label_column})
     survey = survey_classes(DataRequest(root, recipe.preprocessing, recipe.data, recipe.seed, round(1.15 * size)))
     data, held_out = survey.data, "val" in survey.splits

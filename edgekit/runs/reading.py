@@ -65,7 +65,7 @@ class Run(Model):
         document = self.document
         source = Source(document.architecture, RANDOM, document.attention, document.pool)
         with self._reading():
-            task = self._task_type.restored(source, self.preprocessing.size, len(self.classes), document.task_settings)
+            task = self._task_type.restored(source, self.preprocessing.shape, len(self.classes), document.task_settings)
         try:
             task.model.load_state_dict(safetensors.torch.load_file(self._file(WEIGHTS)))
         except RuntimeError as error:
@@ -77,7 +77,7 @@ class Run(Model):
         return TrainedModel(
             name=f"{self.document.architecture} (a run)",
             weights_key=self.id,
-            size=self.preprocessing.size,
+            shape=self.preprocessing.shape,
             classes=[] if self.has_prototype_classes else self.classes,
             load=lambda: self.task().classifier,
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Dict, NamedTuple
+from typing import TYPE_CHECKING, Any, Dict, NamedTuple, Tuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 else:  # The NumPy of JetPack 5 has no `numpy.typing`.
     Pixels = Floats = Indices = Flags = np.ndarray
 
+Shape = Tuple[int, int]  # height, width
 Arrays = Dict[str, Any]  # a graph's inputs or outputs, by name
 INPUT = "pixels"
 HEAD_INPUTS, HEAD_OUTPUT = ("queries", "prototypes"), "scores"

@@ -73,11 +73,11 @@ class Predictor:
         return next(self._predictions([photo], outputs))
 
     def run(self, pixels: Pixels) -> Outputs:
-        """For pixels that are already cropped and resized: uint8 RGB [photos, size, size, 3]."""
-        size = self.model.preprocessing.size
-        if pixels.dtype != np.uint8 or pixels.shape[1:] != (size, size, 3) or not len(pixels):
+        """For pixels that are already cropped and resized: uint8 RGB [photos, height, width, 3]."""
+        height, width = self.model.preprocessing.shape
+        if pixels.dtype != np.uint8 or pixels.shape[1:] != (height, width, 3) or not len(pixels):
             raise PhotoError(
-                f"pixels must be uint8 [photos, {size}, {size}, 3], not {pixels.dtype} {list(pixels.shape)}"
+                f"pixels must be uint8 [photos, {height}, {width}, 3], not {pixels.dtype} {list(pixels.shape)}"
             )
         return self.runner.run(pixels)
 

@@ -14,15 +14,17 @@ from pydantic import (
     PositiveInt,
 )
 
+from edgekit.runtime.arrays import Shape
 from edgekit.runtime.errors import EdgekitError, look_up, suggestion
 from edgekit.runtime.inputs.photos import Preprocessing
 from edgekit.runtime.storage.documents import RUN_FILE
 from edgekit.settings.loading import Strict, find_file, flattened, merged, read_mapping, shipped, validated
 from edgekit.settings.methods import METHODS
+from edgekit.settings.sizes import LARGEST_SIDE, SMALLEST_SIDE, as_shape, parse_size, side_of
 
 RECIPE_FILE = "recipe.yaml"  # in a run
 Auto = Literal["auto"]
-Side = Annotated[int, Field(ge=32, le=1024)]
+Side = Annotated[int, Field(ge=SMALLEST_SIDE, le=LARGEST_SIDE)]
 Share = Annotated[float, Field(ge=0, le=1)]
 PositiveShare = Annotated[float, Field(gt=0, le=1)]
 Name = Annotated[str, Field(min_length=1)]
@@ -53,7 +55,7 @@ class DataSettings(Strict):
     group_column: Name | None
     find_copies: bool
     val_fraction: Annotated[float, Field(gt=0, lt=1)]
-    fit: Literal["crop", "pad"]
+    fit: Literal["auto", "crop", "pad", "stretch"]
     margin: Annotated[float, Field(ge=0, le=0.25)]
     protocol: Literal["rsad", "ffsnet"]
 
@@ -74,10 +76,19 @@ class TeacherSettings(Strict):
 class StudentSettings(Strict):
     model: Name
     weights: Name
-    size: Side
+    size: Annotated[int | str, BeforeValidator(parse_size)]
+    reshape: bool
     attention: AttentionName
     pool: Pool
     freeze: bool | Auto
+
+    @property
+    def shape(self) -> Shape:
+        return as_shape(self.size)
+
+    @property
+    def side(self) -> int:
+        return side_of(self.shape)
 
 
 class AugmentSettings(Strict):
@@ -224,7 +235,9 @@ class Recipe(Strict):
 
     @property
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing(self.student.size, self.data.fit, self.data.margin if self.data.fit == "crop" else 0.0)
+        """Before the photos have had their say."""
+        fit = "crop" if self.data.fit == "auto" else self.data.fit
+        return Preprocessing(1, fit, self.data.margin if fit == "crop" else 0.0).with_shape(self.student.shape)
 
 
 def load_recipe(name_or_path: str | Path = "default", overrides: Mapping[str, Any] | None = None) -> Recipe:
@@ -235,15 +248,24 @@ def load_recipe(name_or_path: str | Path = "default", overrides: Mapping[str, An
     if path.name == RECIPE_FILE and path.with_name(RUN_FILE).exists():
         own = _without_unused_keys(own)
     base = own.pop("extends", None)
-    values = merged(defaults if base is None else _shipped_recipe(str(base), path).model_dump(), own)
+    values = _laid_over(defaults if base is None else _shipped_recipe(str(base), path).model_dump(), own)
     _refuse_foreign_keys(validated(Recipe, values, str(path)).method, own, str(path))
-    values = merged(values, overrides or {})
+    values = _laid_over(values, overrides or {})
     if str(validated(Recipe, values, "Settings").teacher.model).lower() == "none":
         values = merged(values, {"teacher.model": None})
     recipe = validated(Recipe, values, "Settings")
     _refuse_contradictions(recipe)
     _refuse_foreign_keys(recipe.method, merged({}, overrides or {}), "Settings")
     return recipe
+
+
+def _laid_over(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A size that someone gave is exact, and a margin asks for a crop."""
+    given = flattened(merged({}, changes))
+    implied: dict[str, Any] = {"student.reshape": False} if "student.size" in given else {}
+    if values["data"]["fit"] == "auto" and str(given.get("data.margin", 0)).strip("0."):
+        implied["data.fit"] = "crop"
+    return merged(merged(values, implied), changes)
 
 
 def _shipped_recipe(name: str, source: Path) -> Recipe:
@@ -281,6 +303,8 @@ def _refuse_contradictions(recipe: Recipe) -> None:
         raise EdgekitError(
             "--unlabeled needs a teacher to learn from. Use the default or the fewshot recipe, with one."
         )
+    if recipe.on_episodes and isinstance(recipe.student.size, str):
+        raise EdgekitError(f"The method {recipe.method} takes square photos. Give --size one number.")
     if recipe.on_episodes and recipe.train.epochs == "auto":
         raise EdgekitError(
             f"The method {recipe.method} needs a number for train.epochs. Start from --recipe {recipe.method}."

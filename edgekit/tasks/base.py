@@ -18,6 +18,7 @@ from edgekit.runtime.scoring.decision import DECISIONS, TopClass
 from edgekit.runtime.scoring.support import Scorer, Support
 from edgekit.runtime.scoring.unknown import UnknownRule
 from edgekit.settings.recipe import Recipe
+from edgekit.settings.sizes import Size
 from edgekit.tasks.evidence import Evidence, ViewSettings
 from edgekit.tasks.head_update import HeadUpdate
 from edgekit.training.compute import Compute
@@ -54,7 +55,7 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def restored(cls, source: Source, size: int, class_count: int, settings: dict[str, Any]) -> Self:
+    def restored(cls, source: Source, size: Size, class_count: int, settings: dict[str, Any]) -> Self:
         """Builds the model whose `settings` a run has stored. The caller loads its weights."""
 
     def settings(self) -> dict[str, Any]:

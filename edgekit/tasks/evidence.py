@@ -62,7 +62,7 @@ class Evidence:
 
     @classmethod
     def gathered(cls, sample: Sample, scorer: Scorer, decision: TopClass, settings: ViewSettings) -> Self:
-        size, val_count = settings.preprocessing.size, len(sample.val_labels)
+        size, val_count = settings.preprocessing.shape, len(sample.val_labels)
         borrowed = min(max(_FEWEST_PHOTOS - val_count, 0), len(sample.train_pixels) // 3)
         spare, lent = np.split(sample.train_pixels, [len(sample.train_pixels) - borrowed])
         photos = np.concatenate([sample.val_pixels, prepared(lent, settings.preprocessing)])

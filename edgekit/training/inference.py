@@ -17,6 +17,7 @@ from edgekit.runtime.errors import first_line
 from edgekit.runtime.hardware import has_native_bf16
 from edgekit.runtime.inputs.photos import prepared
 from edgekit.runtime.logs import log
+from edgekit.settings.sizes import Size, as_shape
 from edgekit.training.compute import Compute, pick_compute
 
 # Rows in, a batch of inputs out.
@@ -84,7 +85,7 @@ def model_inputs(data: TrainingData, device: torch.device, rows: Indices) -> Ten
     return as_images(prepared(data.pixels[rows], data.preprocessing), device)
 
 
-def whole_photos(data: TrainingData, size: int, device: torch.device, rows: Indices) -> Tensor:
+def whole_photos(data: TrainingData, size: Size, device: torch.device, rows: Indices) -> Tensor:
     """Cached photos at another size, without any crop."""
     return resized(as_images(data.pixels[rows], device), size)
 
@@ -105,8 +106,10 @@ class Inference:
         return fastest(module, load(np.arange(2)), photos) if self.precision == "auto" else module
 
 
-def seconds_per_photo(forward: Forward, size: int, compute: Compute) -> float:
-    images = as_images(np.zeros((8 if compute.device.type == "cpu" else 64, size, size, 3), np.uint8), compute.device)
+def seconds_per_photo(forward: Forward, size: Size, compute: Compute) -> float:
+    images = as_images(
+        np.zeros((8 if compute.device.type == "cpu" else 64, *as_shape(size), 3), np.uint8), compute.device
+    )
     times = []
     for _ in range(3):
         started = monotonic()

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from edgekit.data.augment import as_images, random_views, resized, to_device
+from edgekit.data.augment import as_images, random_views, resized, shape_of, to_device
 from edgekit.data.dataset import TrainingData
 from edgekit.data.splits import balanced_sample, by_class
 from edgekit.evaluation.probes import is_significant, left_out_answers
@@ -18,6 +18,7 @@ from edgekit.models.classifier import Classifier
 from edgekit.runtime.arrays import Flags, Indices
 from edgekit.runtime.logs import log
 from edgekit.settings.recipe import AugmentSettings
+from edgekit.settings.sizes import scaled
 from edgekit.training.compute import Compute
 from edgekit.training.inference import infer
 
@@ -40,7 +41,8 @@ class Screening:
         self._student, self._data, self._compute = student, data, compute
         self.rows = balanced_sample(data.train, data.labels, min(_MOST_PHOTOS, _MOST_EACH * len(data.classes)))
         self._labels = data.labels[self.rows]
-        size = student.size if student.source.config.fixed_input_size else min(_SIDE, student.size)
+        is_free = not student.source.config.fixed_input_size and student.size > _SIDE
+        size = scaled(student.shape, _SIDE, 16) if is_free else student.shape
         self._images = resized(as_images(data.pixels[self.rows]), size)
         self._clean = _feature_sets(student, self._images, compute)
         self._right = self._answers(self._clean) == self._labels
@@ -55,7 +57,7 @@ class Screening:
         torch.manual_seed(0)
         for name, turned_off in _AUGMENTATIONS.items():
             if (strength := {key: getattr(augment, key) for key in turned_off}) != turned_off:
-                views = random_views(self._images, self._images.shape[-1], _NONE.model_copy(update=strength)).images
+                views = random_views(self._images, shape_of(self._images), _NONE.model_copy(update=strength)).images
                 answers = self._answers(_feature_sets(self._student, views, self._compute))
                 changes |= turned_off if self._is_erased(name, self._right, answers) else {}
         return changes

@@ -23,9 +23,10 @@ from edgekit.models.backbones import RANDOM
 from edgekit.models.classifier import Classifier, placed
 from edgekit.models.freezing import freeze_depthwise, freeze_until_stride
 from edgekit.models.norms import recentre
-from edgekit.runtime.arrays import Indices
+from edgekit.runtime.arrays import Indices, Shape
 from edgekit.runtime.logs import log
 from edgekit.settings.recipe import Recipe, TrainSettings
+from edgekit.settings.sizes import scaled
 from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.compute import Compute, pick_compute
 from edgekit.training.inference import Forward, Loader, apply, batches, model_inputs, whole_photos
@@ -90,7 +91,7 @@ class StudentTraining:
         self._live_teacher = self._teacher.live_teacher().to(self._device) if self._teacher and is_live else None
         freeze = recipe.student.freeze
         if (self._device.type == "cpu" and student.source.weights != RANDOM) if freeze == "auto" else freeze:
-            freeze_until_stride(student.backbone, student.size, 4)
+            freeze_until_stride(student.backbone, student.shape, 4)
             freeze_depthwise(student.backbone)
 
     def run(
@@ -223,16 +224,17 @@ class StudentTraining:
             images = as_images(self._data.pixels[rows], self._device)
             yield random_views(images, self._view_size(0), self._recipe.augment).images
 
-    def _view_size(self, done: float) -> int:
+    def _view_size(self, done: float) -> Shape:
         start_share = 1 if self._student.source.config.fixed_input_size else self._recipe.train.start_size
-        return view_size(self._student.size, start_share, done)
+        final, side = self._student.shape, view_size(self._student.size, start_share, done)
+        return final if side == self._student.size else scaled(final, side, 16)
 
     def _losses(self, rows: Indices, done: float) -> dict[str, Tensor]:
         images = as_images(self._data.pixels[rows], self._device)
         size, teacher = self._view_size(done), None
         if self._teacher and self._history.teacher_dismissed_after is None and self._live_teacher:
             # One view for both, drawn large enough for the teacher.
-            images = random_views(images, max(size, self._live_teacher.size), self._recipe.augment).images
+            images = random_views(images, max(size, self._live_teacher.shape), self._recipe.augment).images
             with torch.no_grad():
                 teacher = self._live_teacher(images)
             images = resized(images, size, antialias=bool(torch.rand(()) < 0.5))

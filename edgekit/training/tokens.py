@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from edgekit.data.cache import Job, cached, fingerprint, in_batches
 from edgekit.data.dataset import TrainingData
 from edgekit.runtime.arrays import Indices
+from edgekit.settings.sizes import Size
 from edgekit.training.inference import Inference, Loader, batch_size, infer, whole_photos
 
 
@@ -28,7 +29,7 @@ def read_rows(folder: Path, name: str) -> Loader:
     return lambda rows: torch.from_numpy(stored[rows]).float()
 
 
-def cached_tokens(trunk: nn.Module, size: int, weights_key: str, data: TrainingData, runner: Inference) -> Loader:
+def cached_tokens(trunk: nn.Module, size: Size, weights_key: str, data: TrainingData, runner: Inference) -> Loader:
     """The loader takes rows of the data. No labels go into the key, so another seed or split reuses the tokens."""
 
     def plan_jobs() -> list[Job]:

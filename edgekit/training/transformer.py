@@ -47,8 +47,8 @@ class TransformerTraining(StudentTraining):
     def _prepare(self) -> None:
         student, runner = self._student, Inference(self._device, self._recipe.train.precision)
         trunk, self._tail = VitTrunk(student).requires_grad_(False), VitTail(student, _TOKEN_SHARE)
-        key = features_key(student.source, student.size, self._recipe.seed)
-        self._tokens = cached_tokens(trunk, student.size, key, self._data, runner)
+        key = features_key(student.source, student.shape, self._recipe.seed)
+        self._tokens = cached_tokens(trunk, student.shape, key, self._data, runner)
 
     def _fit_start(self, deadline: float | None) -> None:
         rows, labels, features = self._sample_features(self._tail.class_token, self._tokens, deadline)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -27,6 +27,7 @@ from edgekit.runtime.logs import log
 from edgekit.runtime.storage.documents import RUN_FILE
 from edgekit.runtime.storage.staging import RESUME_FOLDER, claimed, vacant_names
 from edgekit.settings.recipe import Recipe, load_recipe
+from edgekit.settings.sizes import spelled
 from edgekit.tasks import TASKS
 from edgekit.training.checkpoints import Checkpoint
 from edgekit.training.compute import keep_freed_memory, pick_device
@@ -48,7 +49,7 @@ class DistillResult:
     classes: list[str]
     labels_from: str
     student: str
-    size: int
+    size: int | str  # such as 224, or "384x128"
     val_top1: float  # percent
     val_episodes: str | None  # such as "5-way 1-shot", where `val_top1` is of episodes of unseen classes
     val_count: int
@@ -71,7 +72,7 @@ def distill(
     recipe: str | Path | None = None,
     teacher: str | Path | None = None,
     student: str | Path | None = None,
-    size: int | None = None,
+    size: int | str | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
     seed: int | None = None,
@@ -147,12 +148,20 @@ def _prepare(root: Path, folder: Path, recipe: Recipe, deadline: float | None) -
     plan = plan_teacher(recipe, device, lambda path: Run(path).as_teacher())
     keep_freed_memory()
     teacher_side = plan.size if plan and not recipe.on_episodes else 0
-    stored_side = max(round(student.size * _ROOM_FOR_CROPS), teacher_side)
-    data = SURVEYS[recipe.task](DataRequest(root, recipe.preprocessing, recipe.data, recipe.seed, stored_side)).data
+    stored_side = max(round(student.side * _ROOM_FOR_CROPS), teacher_side)
+    step = source.shape_step(student.side) if student.reshape else None
+    data = SURVEYS[recipe.task](
+        DataRequest(root, recipe.preprocessing, recipe.data, recipe.seed, stored_side, step)
+    ).data
     announce(data)
+    shape, fit, margin = data.preprocessing.shape, data.preprocessing.fit, data.preprocessing.margin
+    recipe = recipe.changed(
+        {"student": {"size": spelled(shape), "reshape": False}, "data": {"fit": fit, "margin": margin}}
+    )
+    plan = plan and replace(plan, proportions=shape)
     log.info("Training on %s", device)
     torch.manual_seed(recipe.seed)
-    task = task_type.untrained(Classifier(source, student.size, len(data.classes)), recipe)
+    task = task_type.untrained(Classifier(source, shape, len(data.classes)), recipe)
     identity = {key: value for key, value in recipe.own_keys().items() if key not in _WITHOUT_EFFECT_ON_WEIGHTS}
     # Files count by their content, so that a copied or remounted folder still resumes.
     identity |= {"the photos": data.key, "student.model": source.name, "student.weights": source.weights_key}

@@ -18,6 +18,7 @@ from edgekit.remote.device import Device, reach
 from edgekit.reporting.records import record_export
 from edgekit.runs.importing import import_checkpoint
 from edgekit.runs.reading import Run, newest_run
+from edgekit.runtime.arrays import Shape
 from edgekit.runtime.attribution import engine_of
 from edgekit.runtime.bundle.reading import LABELS, Bundle
 from edgekit.runtime.engines import ENGINES
@@ -102,7 +103,7 @@ def export(
         task = opened.task()
         head_files = write_score_graph(task, options, Path(scratch))
         search = prepare_search(opened, task, options, head_files, Path(scratch))
-        search.device_timer = partial(_time_on, board, opened.preprocessing.size) if board else None
+        search.device_timer = partial(_time_on, board, opened.preprocessing.shape) if board else None
         selection = search.decide(options.precision)
         with staged(folder, MANIFEST) as staging:
             write_bundle(staging, opened, options, evidence=search.evidence, selection=selection, head_files=head_files)
@@ -146,8 +147,8 @@ def _warn_if_over_budget(run: Run, target: Target, chosen: Candidate) -> None:
         log.warning("It takes %.2f ms, over the %g ms that this run was made for.", chosen.p50_ms, budget.ms)
 
 
-def _time_on(board: Device, size: int, models: list[ConvertedModel]) -> list[tuple[float, str]]:
-    timings = board.race([(file.model, file.files) for file in models], size)
+def _time_on(board: Device, shape: Shape, models: list[ConvertedModel]) -> list[tuple[float, str]]:
+    timings = board.race([(file.model, file.files) for file in models], shape)
     return [(timing["p50_ms"], f"{timing['engine']} ({board.name})") for timing in timings]
 
 

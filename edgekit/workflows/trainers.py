@@ -116,6 +116,7 @@ def train_on_episodes(job: TrainingJob) -> Trained:
 
 def _adapted(job: TrainingJob, fitting: TeacherFitting) -> TrainingJob:
     """Leaves out the augmentations and the teacher that the photos speak against."""
+    job = _for_whole_frames(job) if job.data.needs_whole_frame else job
     recipe, data, plan = job.recipe, job.data, job.plan
     if not Screening.is_possible(data):
         return job
@@ -139,6 +140,11 @@ def _adapted(job: TrainingJob, fitting: TeacherFitting) -> TrainingJob:
     if recipe.augment.min_crop == 1 != job.recipe.augment.min_crop:  # the margin is there to match cropped views
         recipe = recipe.changed({"data.margin": 0})
     return replace(job, data=data, plan=plan).with_recipe(recipe)
+
+
+def _for_whole_frames(job: TrainingJob) -> TrainingJob:
+    log.info("What decides the class may be small, so no view is cropped or mixed with another.")
+    return job.with_recipe(job.recipe.changed({"augment": {"min_crop": 1, "cutmix": 0}, "losses.local": 0}))
 
 
 def _without_pretrained_knowledge(recipe: Recipe, student: Classifier) -> dict[str, Any]:

@@ -15,14 +15,15 @@ fun main(arguments: Array<String>) {
         val photo = Photo(image.width, image.height, case.getInt("orientation")) { y, row ->
             image.getRGB(0, y, row.size, 1, row, 0, row.size)
         }
-        val size = manifest.preprocessing.size
+        val input = manifest.preprocessing
         val pixels = manifest.preprocessing.prepare(photo)
         val outputs = Outputs(floats("probabilities"), floats("embedding"))
         val prediction = manifest.ranking.rank(outputs)
-        val checks = manifest.references.run { checkModel(outputs) + checkPixels("reference/square.png", pixels, size) }
+        val checks = manifest.references.run { checkModel(outputs) + checkPixels("reference/square.png", pixels, input) }
         val result = JSONObject()
             .put("pixels", JSONArray(pixels.map { it.toUByte().toInt() }))
-            .put("padded", JSONArray(Preprocessing(size, true, 0.0, 128).prepare(photo).map { it.toUByte().toInt() }))
+            .put("padded", JSONArray(Preprocessing(input.width, input.height, "pad", 0.0, 128).prepare(photo).map { it.toUByte().toInt() }))
+            .put("cropped", JSONArray(Preprocessing(input.width, input.height, "crop", 0.1, 128).prepare(photo).map { it.toUByte().toInt() }))
             .put("names", JSONArray(prediction.labels.map { it.name }))
             .put("confidences", JSONArray(prediction.labels.map { it.confidence.toDouble() }))
             .put("unknown", prediction.unknown)

@@ -15,12 +15,13 @@ from edgekit.methods.losses import cosine_distance
 from edgekit.progress import progress
 from edgekit.runtime.arrays import Indices, Pixels
 from edgekit.settings.recipe import AugmentSettings
+from edgekit.settings.sizes import Size
 
 _VIEWS, _BATCH = 3200, 16
 _RATE = 2e-4  # as a share of each channel's largest weight
 
 
-def fine_tuned(model: Int8Model, exact: Graph, pixels: Pixels, size: int, augment: AugmentSettings) -> Int8Model:
+def fine_tuned(model: Int8Model, exact: Graph, pixels: Pixels, size: Size, augment: AugmentSettings) -> Int8Model:
     graph, rounded = model.graph, model.tap()
     # Folded batch norms leave channels of very different sizes, so each learns in units of its own.
     units: dict[str, Tensor] = {}

@@ -49,7 +49,7 @@ def climb(
         if judge(_with_float_layers("post-training", model), model):
             return sensitivity
 
-    model = fine_tuned(model, graph, photos.tuning, pixels.shape[1], photos.augment)
+    model = fine_tuned(model, graph, photos.tuning, (pixels.shape[1], pixels.shape[2]), photos.augment)
     judge(_with_float_layers("fine-tuned", model), model)
     return sensitivity
 

@@ -70,13 +70,13 @@ def converting(format_name: str) -> Iterator[None]:
 
 
 class Lifted(nn.Module):
-    """Takes pixels [1, size, size, 3], and returns the graph's outputs by name. `own` adds operators."""
+    """Takes pixels [1, height, width, 3], and returns the graph's outputs by name. `own` adds operators."""
 
     def __init__(self, model: onnx.ModelProto, own: Operators | None = None) -> None:
         super().__init__()
         graph, self._operators = Graph(model), _OPERATORS | (own or {})
-        size = model.graph.input[0].type.tensor_type.shape.dim[1].dim_value
-        self.example = torch.zeros(1, size, size, 3, dtype=torch.uint8)
+        sides = [axis.dim_value for axis in model.graph.input[0].type.tensor_type.shape.dim[1:]]
+        self.example = torch.zeros(1, *sides, dtype=torch.uint8)
         self._input, self.outputs = graph.input, graph.outputs
         constants = _constants_for_one_photo(graph, self.example, set(own or ()))
         self._nodes = [node for node in graph.nodes if node.output[0] not in constants]

@@ -37,7 +37,11 @@ def write_app_data(folder: Path, out: Path, runner: Runner, manifest: Manifest, 
         "model": manifest.model_files[0].partition("/")[0],
         # Those of the model file's own probabilities, which stay when enrolment replaces the classes.
         "modelClasses": manifest.seen_classes[: expected.probabilities.shape[1]],
-        "preprocessing": {**asdict(preprocessing), "grey": PAD_COLOUR[0]},
+        "preprocessing": {
+            **asdict(preprocessing),
+            **dict(zip(("height", "width"), preprocessing.shape)),
+            "grey": PAD_COLOUR[0],
+        },
         "scoring": {
             "cosine": settings.metric == "cosine",
             "width": prototypes.shape[1],

@@ -25,11 +25,11 @@ def probe(targets: Sequence[str]) -> str:
     return Board().name or processor_name()
 
 
-def race_files(files: Sequence[dict[str, Any]], size: int, seconds: float) -> list[dict[str, Any]]:
+def race_files(files: Sequence[dict[str, Any]], shape: Sequence[int], seconds: float) -> list[dict[str, Any]]:
     runners = [
         open_runner(ModelFile(**{**file, "path": Path(file["path"])}), EngineOptions(threads=1)) for file in files
     ]
-    pixels = np.random.RandomState(0).randint(256, size=(1, size, size, 3), dtype=np.uint8)
+    pixels = np.random.RandomState(0).randint(256, size=(1, *shape, 3), dtype=np.uint8)
     return [{"p50_ms": ms, "engine": runner.engine} for runner, ms in zip(runners, race(runners, pixels, seconds))]
 
 

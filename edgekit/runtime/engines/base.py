@@ -83,7 +83,7 @@ class Runner(ABC):
 
     @abstractmethod
     def execute(self, pixels: Pixels) -> Outputs:
-        """Runs one batch: uint8 RGB [photos, size, size, 3]."""
+        """Runs one batch: uint8 RGB [photos, height, width, 3]."""
 
     def without_transfers(self, pixels: Pixels) -> Callable[[], None] | None:
         return None

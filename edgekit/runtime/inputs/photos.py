@@ -7,7 +7,7 @@ import math
 import os
 import struct
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from threading import Lock
@@ -16,14 +16,14 @@ from typing import IO, Any, Callable, Iterable, Iterator, Optional, Sequence, Un
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from edgekit.runtime.arrays import Pixels
+from edgekit.runtime.arrays import Pixels, Shape
 from edgekit.runtime.errors import EdgekitError, PhotoError, first_line
 from edgekit.runtime.inputs.depth import FULL_RANGE, Levels, deep_values, is_deep, to_eight_bits
 from edgekit.runtime.threads import in_order
 
 Photo = Union[str, Path, bytes, IO[bytes], Image.Image, Pixels]
 
-FITS = ("crop", "pad")
+FITS = ("crop", "pad", "stretch")
 PAD_COLOUR = (128, 128, 128)
 MAX_PIXELS = 300_000_000
 # Pillow refuses at twice this setting, and its default would refuse a 200-megapixel phone photo.
@@ -43,30 +43,35 @@ _DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, st
 class Preprocessing:
     """All that happens outside the graph, after decoding and turning the photo upright."""
 
-    size: int
-    fit: str = "crop"  # the largest centre square, or "pad": the whole photo on a grey square
+    size: int  # the input's height, and its width unless that is given
+    fit: str = "crop"  # the largest centre part of that shape; "pad": the whole photo on grey; "stretch": all of it
     margin: float = 0.0  # the share that "crop" first cuts from each edge
     levels: Optional[Levels] = None  # of photos with more than 8 bits
+    width: Optional[int] = None
 
     def __post_init__(self) -> None:
-        if (
-            self.fit not in FITS
-            or type(self.size) is not int
-            or not 0 < self.size <= _MAX_SIDE
-            or not 0 <= self.margin < 0.5
-        ):
+        has_usable_sides = all(type(side) is int and 0 < side <= _MAX_SIDE for side in self.shape)
+        if self.fit not in FITS or not has_usable_sides or not 0 <= self.margin < 0.5:
             raise ValueError(f"unusable preprocessing: {self}")
+
+    @property
+    def shape(self) -> Shape:
+        return self.size, self.size if self.width is None else self.width
+
+    def with_shape(self, shape: Shape) -> Preprocessing:
+        height, width = shape
+        return replace(self, size=height, width=None if width == height else width)
 
     @property
     def source_side(self) -> int:
         """The shortest side at which a photo still fills the input without enlarging."""
-        return math.ceil(self.size / (1 - 2 * self.margin))
+        return math.ceil(max(self.shape) / (1 - 2 * self.margin))
 
 
 def prepare(photo: Photo, preprocessing: Preprocessing, channel_order: str = "rgb") -> Pixels:
-    """uint8 RGB [size, size, 3]. `channel_order` describes arrays; files and images know their own."""
+    """uint8 RGB [height, width, 3]. `channel_order` describes arrays; files and images know their own."""
     with decoded(photo, preprocessing.source_side, preprocessing.levels, channel_order) as image:
-        return _square(image, preprocessing)
+        return _fitted(image, preprocessing)
 
 
 @contextmanager
@@ -112,8 +117,7 @@ def _as_photo_error() -> Iterator[None]:
 
 def prepared(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
     """`prepare` for a batch of RGB arrays."""
-    size = preprocessing.size
-    return np.array([prepare(photo, preprocessing) for photo in pixels], np.uint8).reshape(-1, size, size, 3)
+    return np.array([prepare(photo, preprocessing) for photo in pixels], np.uint8).reshape(-1, *preprocessing.shape, 3)
 
 
 def prepare_many(
@@ -181,8 +185,17 @@ def _eight_bit(image: Image.Image, levels: Levels | None) -> Image.Image:
     return result
 
 
-def _square(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
-    shape = (preprocessing.size, preprocessing.size)
+def _fitted(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
+    shape = preprocessing.shape[::-1]
+    if preprocessing.fit == "stretch":
+        return np.asarray(image.resize(shape, _BILINEAR))
     if preprocessing.fit == "pad":
         return np.asarray(ImageOps.pad(image, shape, _BILINEAR, PAD_COLOUR))
     return np.asarray(ImageOps.fit(image, shape, _BILINEAR, preprocessing.margin))
+
+
+def upright_shape(file: str) -> Shape:
+    """From the header alone. Raises `PhotoError`."""
+    with opened(file) as image:
+        is_turned = image.getexif().get(_ORIENTATION, 1) in (5, 6, 7, 8)
+        return image.size if is_turned else (image.height, image.width)

@@ -87,8 +87,7 @@ def footprint(path: str, threads: int, batch: int) -> dict[str, Any]:
     """Means something only in a process that has done nothing else."""
     started = perf_counter()
     predictor = Predictor(path, threads)
-    size = predictor.model.preprocessing.size
-    predictor.run(np.zeros((batch, size, size, 3), np.uint8))
+    predictor.run(np.zeros((batch, *predictor.model.preprocessing.shape, 3), np.uint8))
     return {"load_ms": round((perf_counter() - started) * 1e3, 1), "peak_memory_mb": _peak_memory_mb()}
 
 

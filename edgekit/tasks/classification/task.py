@@ -21,6 +21,7 @@ from edgekit.runtime.engines.base import Runner
 from edgekit.runtime.logs import log
 from edgekit.runtime.scoring.support import Scorer, Support
 from edgekit.settings.recipe import Recipe
+from edgekit.settings.sizes import Size
 from edgekit.tasks.base import Calibration, Task
 from edgekit.tasks.classification.analysis import class_sections, heat_section
 from edgekit.tasks.classification.diagnostics import diagnose_alone, diagnose_with_teacher
@@ -43,7 +44,7 @@ class Classification(Task):
         return cls(classifier)
 
     @classmethod
-    def restored(cls, source: Source, size: int, class_count: int, settings: dict[str, Any]) -> Self:
+    def restored(cls, source: Source, size: Size, class_count: int, settings: dict[str, Any]) -> Self:
         return cls(Classifier(source, size, class_count))
 
     def validate(self, data: TrainingData, recipe: Recipe, compute: Compute) -> Validation:

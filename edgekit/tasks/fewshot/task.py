@@ -20,6 +20,7 @@ from edgekit.runtime.engines.base import Runner
 from edgekit.runtime.scoring.support import Scorer, Support
 from edgekit.runtime.storage.schema import from_json
 from edgekit.settings.recipe import Recipe
+from edgekit.settings.sizes import Size
 from edgekit.tasks.base import Calibration, Task
 from edgekit.tasks.evidence import Evidence, ViewSettings
 from edgekit.tasks.fewshot.analysis import episode_sections
@@ -57,7 +58,7 @@ class FewShot(Task):
         return cls(classifier, HeadSettings(recipe.method, options, classifier.head.out_features))
 
     @classmethod
-    def restored(cls, source: Source, size: int, class_count: int, settings: dict[str, Any]) -> Self:
+    def restored(cls, source: Source, size: Size, class_count: int, settings: dict[str, Any]) -> Self:
         head = from_json(HeadSettings, settings)
         return cls(Classifier(source, size, head.base_classes), head)
 

@@ -43,7 +43,7 @@ class TeacherFitting:
                 return option
             if teacher is None:
                 teacher = placed(plan.build(self.data.classes), self.runner.device)
-                pass_seconds = len(self.data.labels) * seconds_per_photo(teacher, teacher.size, self.runner.compute)
+                pass_seconds = len(self.data.labels) * seconds_per_photo(teacher, teacher.shape, self.runner.compute)
             passes = 1.0 if plan.knows(self.data.classes) else option.passes(teacher)
             if is_whole(entry_path("tokens", tokens_key(option.weights_key, self.data, self.runner))):
                 passes -= 2 / 3
@@ -99,8 +99,8 @@ class TeacherFitting:
     def _tail_inputs(self, teacher: Teacher, plan: TeacherPlan) -> Loader:
         """Images or, where the teacher has a frozen trunk, its cached tokens."""
         if teacher.trunk is None:
-            return partial(whole_photos, self.data, teacher.size, self.runner.device)
-        return cached_tokens(teacher.trunk, teacher.size, plan.weights_key, self.data, self.runner)
+            return partial(whole_photos, self.data, teacher.shape, self.runner.device)
+        return cached_tokens(teacher.trunk, teacher.shape, plan.weights_key, self.data, self.runner)
 
     def _fine_tune(self, teacher: Teacher, load: Loader, plan: TeacherPlan) -> None:
         """Trains the tail, starting from a closed-form head.
@@ -113,7 +113,7 @@ class TeacherFitting:
         def losses(batch: Indices, _: float) -> dict[str, Tensor]:
             if plan.views:
                 inputs = random_views(
-                    as_images(self.data.pixels[batch], self.runner.device), teacher.size, plan.views
+                    as_images(self.data.pixels[batch], self.runner.device), teacher.shape, plan.views
                 ).images
             else:
                 inputs = load(batch)

@@ -1,6 +1,5 @@
 """Which teacher to use, and how much of it fits into a time budget."""
 
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,8 +11,10 @@ from edgekit.data.cache import fingerprint
 from edgekit.models.backbones import PRETRAINED, RANDOM, Source, find_source
 from edgekit.models.classifier import Classifier
 from edgekit.models.teacher import TOKEN_SHARE, Teacher
+from edgekit.runtime.arrays import Shape
 from edgekit.runtime.logs import log
 from edgekit.settings.recipe import AugmentSettings, Recipe
+from edgekit.settings.sizes import scaled, side_of
 
 _SMALL_VIT_SIZE = 154
 
@@ -24,7 +25,7 @@ class TrainedModel:
 
     name: str
     weights_key: str
-    size: int
+    shape: Shape
     classes: list[str]  # those that its head names
     load: Callable[[], Classifier]
 
@@ -37,6 +38,14 @@ class TeacherPlan:
     tune_lr: float
     seed: int
     views: AugmentSettings | None = None  # with these, every layer is tuned, on augmented views
+    proportions: Shape = (1, 1)  # the student's
+
+    @property
+    def shape(self) -> Shape:
+        if isinstance(self.origin, TrainedModel):
+            return self.origin.shape
+        step = self.origin.shape_step(self.size)
+        return scaled(self.proportions, self.size, step) if step else (self.size, self.size)
 
     @property
     def name(self) -> str:
@@ -46,7 +55,7 @@ class TeacherPlan:
     def weights_key(self) -> str:
         if isinstance(self.origin, TrainedModel):
             return self.origin.weights_key
-        return features_key(self.origin, self.size, self.seed)
+        return features_key(self.origin, self.shape, self.seed)
 
     @property
     def key(self) -> str:
@@ -64,7 +73,7 @@ class TeacherPlan:
     def classifier(self, classes: list[str]) -> Classifier:
         torch.manual_seed(self.seed)
         if isinstance(self.origin, Source):
-            return Classifier(self.origin, self.size, len(classes))
+            return Classifier(self.origin, self.shape, len(classes))
         classifier = self.origin.load()
         trained, classifier.head = classifier.head, torch.nn.Linear(classifier.head.in_features, len(classes))
         if self.knows(classes):
@@ -93,10 +102,10 @@ class TeacherPlan:
         )
 
 
-def features_key(source: Source, size: int, seed: int) -> str:
+def features_key(source: Source, shape: Shape, seed: int) -> str:
     """Stands for what an untrained model computes."""
     identity = {PRETRAINED: timm.__version__, RANDOM: str(seed)}.get(source.weights) or source.weights_key
-    return fingerprint(source.name, identity, size, source.attention, source.pool)
+    return fingerprint(source.name, identity, shape, source.attention, source.pool)
 
 
 def plan_teacher(recipe: Recipe, device: torch.device, open_run: Callable[[str], TrainedModel]) -> TeacherPlan | None:
@@ -106,32 +115,27 @@ def plan_teacher(recipe: Recipe, device: torch.device, open_run: Callable[[str],
     tuning = settings.tune_epochs, settings.tune_lr, recipe.seed, recipe.augment if settings.tune == "whole" else None
     if Path(settings.model).is_dir():
         run = open_run(settings.model)
-        return TeacherPlan(run, run.size, *tuning)
+        return TeacherPlan(run, side_of(run.shape), *tuning)
     source = find_source("teacher", settings.model, settings.weights, settings.attention, settings.pool)
     if settings.size != "auto":
         size = settings.size
-    elif device.type == "cpu" and _patch_size(source):
+    elif device.type == "cpu" and source.patch_size:
         # A ViT keeps most of its accuracy on few patches, and on a CPU its pass is half the job.
-        size = _usable_size(source, max(_SMALL_VIT_SIZE, recipe.student.size * 2 / 3))
+        size = _usable_size(source, max(_SMALL_VIT_SIZE, recipe.student.side * 2 / 3))
     else:
-        size = _usable_size(source, min(source.config.input_size[-1], max(224, recipe.student.size)))
+        size = _usable_size(source, min(source.config.input_size[-1], max(224, recipe.student.side)))
     student = recipe.student
     is_twin = (settings.model, settings.weights, settings.attention) == (
         student.model,
         student.weights,
         student.attention,
     )
-    if is_twin and size <= student.size and recipe.adapt and recipe.method == "distill" and not recipe.data.unlabeled:
+    if is_twin and size <= student.side and recipe.adapt and recipe.method == "distill" and not recipe.data.unlabeled:
         log.info("The teacher would be the student itself at no higher resolution, so the student trains alone.")
         return None
     return TeacherPlan(source, size, *tuning)
 
 
-def _patch_size(source: Source) -> int | None:
-    found = re.search(r"patch(\d+)", source.name)
-    return int(found.group(1)) if found and int(found.group(1)) >= 8 else None
-
-
 def _usable_size(source: Source, wanted: float) -> int:
-    step = _patch_size(source) or 32
+    step = source.patch_size or 32
     return max(round(wanted / step), 2) * step

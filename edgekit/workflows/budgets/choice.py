@@ -36,9 +36,11 @@ def budgeted_settings(
     options = short_list(student.model if keeps_model else None, student.size if "student.size" in given else None)
     job = {"options": options, "budget": recipe.budget.model_dump(), "minutes": deadline and recipe.train.minutes}
     chosen = Student(**Checkpoint(run, job).remembered(lambda: _choose(root, recipe, options, deadline)._asdict()))
-    log.info("Training %s at %d px, the most promising within the budget", *chosen)
+    log.info("Training %s at %s px, the most promising within the budget", *chosen)
     settings: dict[str, Any] = {"student.model": chosen.model, "student.size": chosen.size}
-    if chosen.size < _VIEWS_GROW_FROM:
+    if "student.size" not in given and recipe.method == "distill":
+        settings["student.reshape"] = student.reshape
+    if chosen.side < _VIEWS_GROW_FROM:
         settings["train.start_size"] = 1
     if deadline is not None and chosen.model == TRANSFORMER and not recipe.data.unlabeled:
         settings["teacher.model"] = None  # it is the same model, and its pass would take half of the time

@@ -25,6 +25,7 @@ from edgekit.runtime.logs import log
 from edgekit.runtime.measure.timing import race
 from edgekit.settings.profile import Precision, load_profile
 from edgekit.settings.recipe import Recipe
+from edgekit.settings.sizes import as_shape
 
 _HEADROOM = 0.85  # timings vary, and the real INT8 model may keep some layers in float
 _MOST_THAT_INT8_GAINS = 4
@@ -40,7 +41,9 @@ def milliseconds(latency: str | float) -> float:
 
 
 @contextmanager
-def latency_check(recipe: Recipe, width: int, fastest: tuple[str, int]) -> Iterator[Callable[[str, int], bool]]:
+def latency_check(
+    recipe: Recipe, width: int, fastest: tuple[str, int | str]
+) -> Iterator[Callable[[str, int | str], bool]]:
     """Yields whether a model fits at a size. `width` is the last layer's. It is an error if not even `fastest` fits."""
     budget, target = recipe.budget, look_up("target", str(recipe.budget.target), TARGETS)
     target.check_installed()
@@ -68,13 +71,13 @@ class _Clock:
     width: int  # of the last layer
     limit: float
 
-    def time(self, name: str, size: int, exactly: bool = False) -> float:
+    def time(self, name: str, size: int | str, exactly: bool = False) -> float:
         """Unless `exactly`, INT8 is tried only where it could change the outcome."""
         profile, student = load_profile(self.target.default_profile), self.recipe.student
         source = find_source("student", name, RANDOM, student.attention, student.pool)
-        model = Deployed(Classifier(source, size, self.width), 1.0)
+        model = Deployed(Classifier(source, as_shape(size), self.width), 1.0)
         graph = Graph(trace(model, list(map(str, range(self.width))), self.target.converter.opset_for(profile)))
-        pixels = np.random.default_rng(0).integers(256, size=(2, size, size, 3), dtype=np.uint8)
+        pixels = np.random.default_rng(0).integers(256, size=(2, *as_shape(size), 3), dtype=np.uint8)
         floating = next(precision for precision in profile.prefer if precision != "int8")
         ms = self._timed(graph.to_onnx(), floating, pixels)
         timing_decides = self.board is not None or hardware_kind() in profile.hardware
@@ -82,14 +85,14 @@ class _Clock:
             quick = profile.model_copy(update={"range_estimator": "minmax"})
             rounded = Int8Model.calibrated(graph, quick, self.target.converter.rounding == "inputs and outputs", pixels)
             ms = min(ms, self._timed(to_qdq(rounded, pixels), "int8", pixels))
-        log.info("%s at %d px: %.2f ms", name, size, ms)
+        log.info("%s at %s px: %.2f ms", name, size, ms)
         return ms
 
     def _timed(self, model: Any, precision: Precision, pixels: Any) -> float:
         with TemporaryDirectory() as folder:
             file = convert(self.target, model, precision, load_profile(self.target.default_profile), Path(folder))
             if self.board:
-                return float(self.board.race([(file.model, file.files)], pixels.shape[1])[0]["p50_ms"])
+                return float(self.board.race([(file.model, file.files)], pixels.shape[1:3])[0]["p50_ms"])
             runner = file.open_runner(threads=1)
             if runner.stands_in_for:
                 raise _not_the_real_device(self.target)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from edgekit.settings.sizes import as_shape, side_of
+
 LARGE, MEDIUM = "mobilenetv3_large_100.ra_in1k", "mobilenetv4_conv_small.e2400_r224_in1k"
 SMALL, TRANSFORMER = "mobilenetv3_small_100.lamb_in1k", "vit_small_patch14_dinov2.lvd142m"
 _PATCH = 14
@@ -9,7 +11,11 @@ _PATCH = 14
 
 class Student(NamedTuple):
     model: str
-    size: int
+    size: int | str
+
+    @property
+    def side(self) -> int:
+        return side_of(as_shape(self.size))
 
 
 # The most promising first.
@@ -25,16 +31,16 @@ SHORT_LIST = [
 SMALLEST_FOR_SHORT_TIMES = Student(MEDIUM, 144)
 
 
-def short_list(model: str | None, size: int | None) -> list[Student]:
+def short_list(model: str | None, size: int | str | None) -> list[Student]:
     """Those that remain if the user has fixed the model or the size."""
     options = [
         Student(model or each.model, size or each.size) for each in SHORT_LIST if _suits(each.model, model, size)
     ]
-    return list(dict.fromkeys(sorted(options, key=lambda option: -option.size) if model else options))
+    return list(dict.fromkeys(sorted(options, key=lambda option: -option.side) if model else options))
 
 
-def _suits(listed: str, model: str | None, size: int | None) -> bool:
+def _suits(listed: str, model: str | None, size: int | str | None) -> bool:
     """A ViT takes only multiples of its patch size, which are odd sizes for other models."""
     if model is not None:
         return (listed == TRANSFORMER) == (model == TRANSFORMER)
-    return size is None or listed != TRANSFORMER or size % _PATCH == 0
+    return size is None or listed != TRANSFORMER or not any(side % _PATCH for side in as_shape(size))

@@ -1,6 +1,5 @@
 """Trying pretrained students on the user's photos and machine, in seconds."""
 
-from dataclasses import replace
 from time import monotonic
 
 import numpy as np
@@ -17,9 +16,10 @@ from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier, placed
 from edgekit.runtime.errors import PhotoError
 from edgekit.runtime.inputs.labels import LabelledPhoto
-from edgekit.runtime.inputs.photos import prepare_many
+from edgekit.runtime.inputs.photos import Preprocessing, prepare_many
 from edgekit.runtime.logs import log
 from edgekit.settings.recipe import Recipe
+from edgekit.settings.sizes import as_shape
 from edgekit.training.compute import pick_compute, pick_device
 from edgekit.training.inference import infer, seconds_per_photo
 from edgekit.training.transformer import tunes_last_blocks
@@ -42,11 +42,11 @@ class Trials:
         if student.model not in self._costs:
             model = self._built(student)
             passes = _PASSES_FOR_LAST_BLOCKS if tunes_last_blocks(model, self._recipe) else _PASSES_FOR_ALL
-            seconds = seconds_per_photo(model.features, student.size, self._compute)
-            self._costs[student.model] = passes, seconds / student.size**2
+            seconds = seconds_per_photo(model.features, as_shape(student.size), self._compute)
+            self._costs[student.model] = passes, seconds / student.side**2
         (passes, seconds_per_pixel), count = self._costs[student.model], len(self._photos)
         closing = min(count, TRAIN_SAMPLE + VAL_SAMPLE)
-        seconds = (passes * count + closing) * seconds_per_pixel * student.size**2 + _DECODED_IN_SECONDS * count
+        seconds = (passes * count + closing) * seconds_per_pixel * student.side**2 + _DECODED_IN_SECONDS * count
         return monotonic() + seconds < deadline
 
     def better_of(self, favourite: Student, rival: Student) -> Student:
@@ -54,8 +54,11 @@ class Trials:
         labels = label_indices(self._photos, sorted({photo.label for photo in self._photos}))
         classes = np.random.default_rng(0).permutation(labels.max() + 1)[:_PROBED_CLASSES]
         rows = balanced_sample(np.flatnonzero(np.isin(labels, classes)), labels, _PROBED_PHOTOS)
-        paths, side = [self._photos[row].path for row in rows], max(favourite.size, rival.size)
-        decoded = list(prepare_many(paths, replace(self._recipe.preprocessing, size=side, levels=learn_levels(paths))))
+        paths, shape = (
+            [self._photos[row].path for row in rows],
+            as_shape(max(favourite, rival, key=lambda student: student.side).size),
+        )
+        decoded = list(prepare_many(paths, Preprocessing(1, "stretch", levels=learn_levels(paths)).with_shape(shape)))
         readable = [position for position, pixels in enumerate(decoded) if not isinstance(pixels, PhotoError)]
         if len(readable) < 2:
             return favourite
@@ -65,10 +68,11 @@ class Trials:
         def probe(student: Student) -> Validation:
             model = self._built(student)
             parts = [
-                infer(model.features, resized(batch, student.size), self._compute)[0] for batch in images.split(16)
+                infer(model.features, resized(batch, as_shape(student.size)), self._compute)[0]
+                for batch in images.split(16)
             ]
             result = Validation.of(left_out_answers(torch.cat(parts), truth) == truth)
-            log.info("A probe on %s at %d px: %.1f%% of %d photos", *student, result.top1, len(truth))
+            log.info("A probe on %s at %s px: %.1f%% of %d photos", *student, result.top1, len(truth))
             return result
 
         return rival if probe(rival).clearly_beats(probe(favourite), standard_errors=2) else favourite
@@ -76,4 +80,4 @@ class Trials:
     def _built(self, student: Student) -> Classifier:
         settings = self._recipe.student
         source = find_source("student", student.model, settings.weights, settings.attention, settings.pool)
-        return placed(Classifier(source, student.size, 1), self._compute.device).eval()
+        return placed(Classifier(source, as_shape(student.size), 1), self._compute.device).eval()

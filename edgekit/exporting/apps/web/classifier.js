@@ -49,7 +49,7 @@ export class Classifier {
     const widestGap = (ours, theirs) => minus(ours, theirs).reduce((most, gap) => Math.max(most, Math.abs(gap)), 0);
     for (const image of expected.images) {
       const pixels = await prepare(await (await this.#read(image.file)).blob(), preprocessing);
-      check(image.file, widestGap(thumbnail(pixels, preprocessing.size), image.thumbnail), expected.tolerances.pixel);
+      check(image.file, widestGap(thumbnail(pixels, preprocessing), image.thumbnail), expected.tolerances.pixel);
     }
     const { probabilities, embedding } = await this.#run(await this.#referencePixels());
     check("probabilities", widestGap(probabilities, expected.probabilities), expected.tolerances.probability);
@@ -76,9 +76,9 @@ export class Classifier {
   }
 
   async #run(pixels) {
-    const { size } = this.#manifest.preprocessing;
+    const { height, width } = this.#manifest.preprocessing;
     // A session serves one call at a time.
-    const run = this.#lastRun.then(() => this.#session.run({ pixels: new ort.Tensor("uint8", pixels, [1, size, size, 3]) }));
+    const run = this.#lastRun.then(() => this.#session.run({ pixels: new ort.Tensor("uint8", pixels, [1, height, width, 3]) }));
     this.#lastRun = run.catch(() => {});
     const { probabilities, embedding } = await run;
     return { probabilities: probabilities?.data ?? [], embedding: embedding.data };

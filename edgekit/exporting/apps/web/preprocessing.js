@@ -1,38 +1,38 @@
-// Crops or pads, and resizes, as training did. Browsers' own resizers differ, so the last step is ours.
+// Crops, pads or stretches, and resizes, as training did. Browsers' own resizers differ, so the last step is ours.
 
 const MOST_OVERSAMPLING = 4; // a phone's canvas cannot hold a whole photo
 
 /** RGB bytes, row by row, from a Blob or from anything that a canvas can draw. */
-export async function prepare(photo, { size, fit, margin, grey }) {
+export async function prepare(photo, { width: columns, height: rows, fit, margin, grey }) {
   const bitmap = await createImageBitmap(photo, { colorSpaceConversion: "none" }); // it follows the EXIF orientation
-  const { data, width, height } = drawn(bitmap, MOST_OVERSAMPLING * size);
-  const side = Math.min(width, height) * (1 - 2 * margin);
-  const [across, down] = [width, height].map((length) => {
-    const fitted = Math.max(roundToEven((length / Math.max(width, height)) * size), 1);
-    return fit === "pad" ? filters(length, length, fitted) : filters(length, side, size);
+  const { data, width, height } = drawn(bitmap, MOST_OVERSAMPLING * Math.max(columns, rows));
+  const shrinkings = [width / columns, height / rows];
+  const [across, down] = [[width, columns], [height, rows]].map(([length, count]) => {
+    if (fit === "pad") return filters(length, length, Math.max(roundToEven(length / Math.max(...shrinkings)), 1));
+    return filters(length, fit === "stretch" ? length : count * Math.min(...shrinkings) * (1 - 2 * margin), count);
   });
 
   const narrowed = new Uint8ClampedArray(height * across.length * 3);
   for (let y = 0; y < height; y++) {
     across.forEach((filter, x) => blend(filter, data, 4 * y * width, 4, narrowed, 3 * (y * across.length + x)));
   }
-  const pixels = new Uint8ClampedArray(size * size * 3).fill(grey);
-  const [left, top] = [across, down].map(({ length }) => roundToEven((size - length) / 2));
+  const pixels = new Uint8ClampedArray(rows * columns * 3).fill(grey);
+  const [left, top] = [columns - across.length, rows - down.length].map((spare) => roundToEven(spare / 2));
   down.forEach((filter, y) => {
     for (let x = 0; x < across.length; x++) {
-      blend(filter, narrowed, 3 * x, 3 * across.length, pixels, 3 * ((top + y) * size + left + x));
+      blend(filter, narrowed, 3 * x, 3 * across.length, pixels, 3 * ((top + y) * columns + left + x));
     }
   });
   return new Uint8Array(pixels.buffer);
 }
 
 /** Mean colours on a 4 by 4 grid, which expose a wrong crop, turn or channel order. */
-export function thumbnail(pixels, size) {
+export function thumbnail(pixels, { width, height }) {
   const [sums, counts] = [Array(48).fill(0), Array(48).fill(0)];
-  const cell = (position) => Math.floor((4 * position + 2) / size);
+  const cell = (position, length) => Math.floor((4 * position + 2) / length);
   pixels.forEach((value, index) => {
     const place = Math.floor(index / 3);
-    const slot = 3 * (4 * cell(Math.floor(place / size)) + cell(place % size)) + (index % 3);
+    const slot = 3 * (4 * cell(Math.floor(place / width), height) + cell(place % width, width)) + (index % 3);
     sums[slot] += value;
     counts[slot] += 1;
   });

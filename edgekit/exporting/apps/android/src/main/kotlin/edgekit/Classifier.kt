@@ -13,7 +13,7 @@ data class Timing(val p50Ms: Double, val p99Ms: Double, val usesGpu: Boolean)
 class Classifier(context: Context, useGpu: Boolean = true) : AutoCloseable {
     private val assets = context.assets
     private val manifest = Manifest { name -> assets.open("edgekit/$name").use { it.readBytes() } }
-    private val size = manifest.preprocessing.size
+    private val size = manifest.preprocessing.run { maxOf(width, height) }
 
     // The GPU delegate must run on the thread that made it.
     private val thread = Executors.newSingleThreadExecutor()
@@ -36,7 +36,7 @@ class Classifier(context: Context, useGpu: Boolean = true) : AutoCloseable {
     /** Whether this device decodes, crops and computes as the export did. */
     fun selfTest(): SelfTest {
         val pictures = manifest.references.thumbnails.keys.map { file ->
-            manifest.references.checkPixels(file, manifest.preprocessing.prepare(photoOf(manifest.read(file), size)), size)
+            manifest.references.checkPixels(file, manifest.preprocessing.prepare(photoOf(manifest.read(file), size)), manifest.preprocessing)
         }
         return SelfTest(pictures + onThread(engine::check))
     }

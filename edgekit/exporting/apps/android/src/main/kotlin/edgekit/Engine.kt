@@ -13,7 +13,7 @@ internal class Engine private constructor(private val manifest: Manifest, privat
         direct(manifest.read(manifest.modelFile)),
         Interpreter.Options().apply { if (gpu != null) addDelegate(gpu) else setNumThreads(2) },
     )
-    private val input = direct(ByteArray(3 * manifest.preprocessing.run { size * size }))
+    private val input = direct(ByteArray(3 * manifest.preprocessing.run { width * height }))
 
     fun run(pixels: ByteArray): Outputs {
         input.rewind()

@@ -13,7 +13,7 @@ internal class Manifest(val read: (String) -> ByteArray) {
     val modelFile: String = json.getString("model")
 
     val preprocessing = json.getJSONObject("preprocessing").run {
-        Preprocessing(getInt("size"), getString("fit") == "pad", getDouble("margin"), getInt("grey"))
+        Preprocessing(getInt("width"), getInt("height"), getString("fit"), getDouble("margin"), getInt("grey"))
     }
 
     val ranking = json.getJSONObject("scoring").run {

@@ -8,28 +8,33 @@ import kotlin.math.round
 /** A photo as it is stored, with its EXIF [orientation]. [readRow] fills in one row of ARGB colours. */
 internal class Photo(val width: Int, val height: Int, val orientation: Int, val readRow: (Int, IntArray) -> Unit)
 
-/** Crops or pads, resizes and turns upright, as training did. */
-internal class Preprocessing(val size: Int, private val pads: Boolean, private val margin: Double, private val grey: Int) {
+/** Crops, pads or stretches, resizes and turns upright, as training did. */
+internal class Preprocessing(val width: Int, val height: Int, private val fit: String, private val margin: Double, private val grey: Int) {
     /** RGB bytes, row by row. */
     fun prepare(photo: Photo): ByteArray {
-        val side = min(photo.width, photo.height) * (1 - 2 * margin)
-        val (across, down) = listOf(photo.width, photo.height).map { length ->
-            val fitted = round(length.toDouble() / max(photo.width, photo.height) * size).toInt()
-            if (pads) filters(length, length.toDouble(), max(fitted, 1)) else filters(length, side, size)
+        val turned = photo.orientation in 5..8
+        // Each of the photo's stored axes, with the length that it gets in the input.
+        val axes = listOf(photo.width, photo.height).zip(if (turned) listOf(height, width) else listOf(width, height))
+        val shrinkings = axes.map { (length, count) -> length.toDouble() / count }
+        val (across, down) = axes.map { (length, count) ->
+            when (fit) {
+                "pad" -> filters(length, length.toDouble(), max(round(length / shrinkings.max()).toInt(), 1))
+                "stretch" -> filters(length, length.toDouble(), count)
+                else -> filters(length, count * shrinkings.min() * (1 - 2 * margin), count)
+            }
         }
         val small = resized(photo, across, down)
-        val turned = photo.orientation in 5..8
-        val (width, height) = if (turned) down.size to across.size else across.size to down.size
-        val (left, top) = listOf(width, height).map { round((size - it) / 2.0).toInt() }
+        val (columns, rows) = if (turned) down.size to across.size else across.size to down.size
+        val (left, top) = listOf(width - columns, height - rows).map { round(it / 2.0).toInt() }
         val mirrorsAcross = photo.orientation in listOf(2, 3, 7, 8)
         val mirrorsDown = photo.orientation in listOf(3, 4, 6, 7)
-        val pixels = ByteArray(size * size * 3) { grey.toByte() }
-        for (y in 0 until height) for (x in 0 until width) {
+        val pixels = ByteArray(height * width * 3) { grey.toByte() }
+        for (y in 0 until rows) for (x in 0 until columns) {
             val column = (if (turned) y else x).let { if (mirrorsAcross) across.size - 1 - it else it }
             val row = (if (turned) x else y).let { if (mirrorsDown) down.size - 1 - it else it }
             for (channel in 0..2) {
                 val value = small[row][3 * column + channel] + 0.5f
-                pixels[3 * ((top + y) * size + left + x) + channel] = min(value.toInt(), 255).toByte()
+                pixels[3 * ((top + y) * width + left + x) + channel] = min(value.toInt(), 255).toByte()
             }
         }
         return pixels

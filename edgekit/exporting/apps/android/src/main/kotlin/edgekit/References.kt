@@ -23,12 +23,12 @@ internal class References(
     )
 
     /** By mean colours on a 4 by 4 grid, which expose a wrong crop, turn or channel order. */
-    fun checkPixels(file: String, pixels: ByteArray, size: Int): Check {
+    fun checkPixels(file: String, pixels: ByteArray, input: Preprocessing): Check {
         val sums = FloatArray(48)
         val counts = IntArray(48)
-        fun cell(position: Int) = (4 * position + 2) / size
+        fun cell(position: Int, length: Int) = (4 * position + 2) / length
         pixels.forEachIndexed { index, value ->
-            val slot = 3 * (4 * cell(index / 3 / size) + cell(index / 3 % size)) + index % 3
+            val slot = 3 * (4 * cell(index / 3 / input.width, input.height) + cell(index / 3 % input.width, input.width)) + index % 3
             sums[slot] += value.toUByte().toFloat()
             counts[slot]++
         }
