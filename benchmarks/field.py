@@ -13,7 +13,8 @@ from edgekit.data.readers.layouts import find_splits
 from edgekit.runtime.arrays import Pixels
 from edgekit.runtime.inputs.files import walk_photos
 from edgekit.runtime.inputs.photos import Preprocessing
-from edgekit.runtime.predictor import Prediction, Predictor
+from edgekit.runtime.prediction import Prediction
+from edgekit.runtime.predictor import Predictor
 
 
 def resize_table(bundle: Path, data: Path) -> str:

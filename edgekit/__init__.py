@@ -7,7 +7,8 @@ from edgekit.runtime.errors import EdgekitError, PhotoError, explaining_os_error
 from edgekit.runtime.version import __version__
 
 if TYPE_CHECKING:
-    from edgekit.runtime.predictor import Prediction, Predictor
+    from edgekit.runtime.prediction import Prediction
+    from edgekit.runtime.predictor import Predictor
     from edgekit.workflows.bench import bench
     from edgekit.workflows.cache import cache
     from edgekit.workflows.check import check

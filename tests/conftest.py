@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 from hypothesis import settings
-from samples import HUES, TINY, write_photos
+from samples import HUES, TINY, write_frames, write_mosaics, write_photos
 
 import edgekit
 
@@ -54,6 +54,34 @@ def run(photos, tmp_path_factory):
 @pytest.fixture(scope="session")
 def bundle(run, tmp_path_factory):
     return edgekit.export(run, target="onnx", precision="fp32", out=tmp_path_factory.mktemp("bundle")).bundle
+
+
+@pytest.fixture(scope="session")
+def frames(tmp_path_factory):
+    root = tmp_path_factory.mktemp("frames")
+    write_frames(root / "train", {"ok": 60, "defect": 20})
+    write_frames(root / "test", {"ok": 10, "defect": 10}, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def wide_run(frames, tmp_path_factory):
+    overrides = TINY | {"student.size": 48, "student.reshape": True}
+    return edgekit.distill(frames, out=tmp_path_factory.mktemp("wide"), overrides=overrides).run
+
+
+@pytest.fixture(scope="session")
+def mosaics(tmp_path_factory):
+    root = tmp_path_factory.mktemp("mosaics")
+    for seed, (split, count) in enumerate({"train": 160, "test": 20}.items()):
+        lines = [f"{file},{'|'.join(names)}" for file, names in write_mosaics(root / "images", count, seed).items()]
+        (root / f"{split}.csv").write_text("\n".join(["file,labels", *lines]))
+    return root
+
+
+@pytest.fixture(scope="session")
+def multilabel_run(mosaics, tmp_path_factory):
+    return edgekit.distill(mosaics, out=tmp_path_factory.mktemp("multilabel"), overrides=TINY).run
 
 
 @pytest.fixture

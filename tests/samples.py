@@ -81,3 +81,33 @@ def loss_of(loss, student, teacher, labels=None, **settings):
     """One of edgekit's losses, on bare logits."""
     target = Targets(labels, None, teacher)
     return loss(SimpleNamespace(logits=student), target, SimpleNamespace(**{"temperature": 1} | settings))
+
+
+def write_frames(folder, counts, seed=0):
+    """Wide frames of one scene. A defect is a dark bar at the far left or right, where a centre crop would lose it."""
+    random, ramp = np.random.default_rng(seed), np.linspace(60, 220, 288)[None, :, None] * np.ones((96, 1, 3))
+    for name, count in counts.items():
+        (folder / name).mkdir(parents=True)
+        for index in range(count):
+            pixels = ramp + random.normal(0, 4, ramp.shape)
+            if name == "defect":
+                left, top = (2, 262)[index % 2], random.integers(0, 30)
+                pixels[top : top + 60, left : left + 24] = (200, 0, 0)
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name / f"{index}.png")
+    return folder
+
+
+def write_mosaics(folder, count, seed=0):
+    """Photos with none to three coloured squares. Returns each file's name with its colours."""
+    random, rows = np.random.default_rng(seed), {}
+    folder.mkdir(parents=True, exist_ok=True)
+    for index in range(count):
+        image, names = Image.fromarray(random.integers(90, 160, (64, 64, 3), np.uint8)), []
+        for name, corner in zip(COLOURS, random.permutation(4).tolist(), strict=False):
+            if random.random() < 0.5:
+                left, top = 32 * (corner % 2), 32 * (corner // 2)
+                ImageDraw.Draw(image).rectangle((left, top, left + 31, top + 31), COLOURS[name])
+                names.append(name)
+        image.save(folder / f"{seed}-{index}.png")
+        rows[f"{seed}-{index}.png"] = names
+    return rows

@@ -155,6 +155,9 @@ def export(
         str, Option(metavar="auto|fp32|fp16|int8", help="auto ships the best within the limit.")
     ] = "auto",
     max_drop: Annotated[float, Option(metavar="POINTS", help="The most accuracy to give up.")] = 0.5,
+    recall: Annotated[
+        list[str] | None, Option(metavar="CLASS=PERCENT", help="Fit a threshold that finds so much of a class.")
+    ] = None,
     unknown_rate: Annotated[float, Option(metavar="PERCENT", help="Of genuine photos, flagged as unknown.")] = 5,
     calibration: Annotated[Path | None, Option(metavar="FOLDER", help="Unlabelled photos from the field.")] = None,
     data: Annotated[Path | None, Option(metavar="FOLDER", help="A checkpoint's class folders.")] = None,
@@ -177,6 +180,7 @@ def export(
             profile=profile,
             precision=precision,
             max_drop=max_drop,
+            recall=recall,
             unknown_rate=unknown_rate,
             calibration=calibration,
             data=data,
@@ -200,7 +204,10 @@ def export(
 @app.command()
 def predict(
     model: Model,
-    photos: Annotated[list[str], Argument(metavar="PHOTO_OR_FOLDER...", help="Folders are walked.")],
+    photos: Annotated[list[str], Argument(metavar="PHOTO_OR_FOLDER...", help="Folders are walked. Videos work too.")],
+    top: Annotated[int | None, Option(metavar="K", help="Also list the K likeliest classes.")] = None,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Also write the answers as a table.")] = None,
+    force: Annotated[bool, Option("--force", help="Replace that table.")] = False,
     explain: Annotated[bool, Option("--explain", help="With a run, save a heat map of each answer.")] = False,
     out: Annotated[Path, Option(metavar="FOLDER", help="For the heat maps.")] = Path("explanations"),
     threads: Threads = 0,
@@ -209,7 +216,8 @@ def predict(
     """Label photos. Exits with 2 if one could not be read."""
     from edgekit.workflows.predict import stream
 
-    status = text.show_predictions(stream(model, photos, threads, out if explain else None), json)
+    answers = stream(model, photos, threads=threads, explain=out if explain else None, top=top, csv=csv, force=force)
+    status = text.show_predictions(answers, json)
     printing.name_next("eval", model, "LABELLED_PHOTOS")
     raise typer.Exit(status)
 
@@ -227,7 +235,7 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Measure accuracy on labelled photos."""
-    from edgekit.workflows.opening import is_run
+    from edgekit.runtime.storage.documents import is_run
 
     result = edgekit.eval(
         model, data, way=way, shot=shot, episodes=episodes, seed=seed, label_column=label_column, threads=threads

@@ -12,6 +12,8 @@ from edgekit.runtime.cli.text import bench, table, verification
 from edgekit.runtime.inputs.labels import some_of
 
 if TYPE_CHECKING:
+    from edgekit.evaluation.class_figures import ClassFigures
+    from edgekit.evaluation.thresholds import RecallOutcome
     from edgekit.exporting.precision import Candidate
     from edgekit.workflows.cache import CacheResult
     from edgekit.workflows.check import CheckResult
@@ -68,8 +70,50 @@ def cache(result: CacheResult) -> str:
     return f"{freed}{result.folder} holds {result.size_mb:.0f} MB, and is capped at {result.cap_mb / 1000:g} GB."
 
 
+def _with_bounds(percent: float, count: int) -> str:
+    from edgekit.evaluation.statistics import with_bounds  # NumPy would slow `--help`
+
+    return with_bounds(percent, count)
+
+
+def _class_figures(figures: ClassFigures) -> list[str]:
+    if figures.balanced_accuracy is None:
+        return []
+    lines = [f"Balanced accuracy: {figures.balanced_accuracy:.1f}%."]
+    if figures.micro_f1 is not None:
+        lines = [f"Micro F1 {figures.micro_f1:.1f}%, macro F1 {figures.macro_f1:.1f}%, mAP {figures.map:.1f}%."]
+    rows = [
+        [
+            f"  {each.name}",
+            str(each.count),
+            f"{each.recall:.0f}%",
+            "-" if each.precision is None else f"{each.precision:.0f}%",
+        ]
+        for each in figures.weakest
+    ]
+    lines += [table([["Weakest classes", "Photos", "Recall", "Precision"], *rows])] if rows else []
+    return (
+        [*lines, "This model has FAILED: always giving the same answer would be no worse."] if figures.failed else lines
+    )
+
+
+def _recall(outcome: RecallOutcome) -> str:
+    found, alarms = _with_bounds(outcome.recall, outcome.count), _with_bounds(outcome.false_alarms, outcome.others)
+    if outcome.proven:
+        proof = f"That proves {outcome.goal:g}% with 95% confidence."
+    elif outcome.count < outcome.photos_needed:
+        proof = f"Proving {outcome.goal:g}% takes at least {outcome.photos_needed} validation photos of it."
+    else:
+        proof = f"That does not prove {outcome.goal:g}%, as the goals compete for the same photos."
+    return (
+        f"'{outcome.name}' is answered from a probability of {outcome.threshold:.3g}. That finds {found} of its "
+        f"{outcome.count} validation photos, with false alarms on {alarms} of the {outcome.others} others. {proof}"
+    )
+
+
 def distill(result: DistillResult) -> str:
-    rows = [["Student", f"{result.val_top1:.1f}%", f"{result.student} at {result.size} px, {result.epochs} epochs"]]
+    score = f"{result.val_top1:.1f}%" if result.val_episodes else _with_bounds(result.val_top1, result.val_count)
+    rows = [["Student", score, f"{result.student} at {result.size} px, {result.epochs} epochs"]]
     if result.teacher:
         dismissed = result.teacher_dismissed_after
         remark = "" if dismissed is None else f", dismissed after epoch {dismissed}: the student was better"
@@ -80,7 +124,8 @@ def distill(result: DistillResult) -> str:
         subject = f"{result.val_episodes} episodes of the validation classes"
     return (
         f"Top-1 on {subject}{skipped}:\n{table(rows)}\n{_gap(result)}"
-        f"Wrote {result.run} in {result.seconds:.0f} s. It holds a sample of your photos."
+        + "".join(f"{line}\n" for line in _class_figures(result))
+        + f"Wrote {result.run} in {result.seconds:.0f} s. It holds a sample of your photos."
         + (f"\nOpen {result.report} to see what it gets wrong." if result.report else "")
     )
 
@@ -106,7 +151,7 @@ def candidates(tried: Sequence[Candidate]) -> str:
                 candidate.precision,
                 candidate.method,
                 f"{candidate.size_mb:.2f}",
-                f"{accuracy.val_top1:.1f}% ± {accuracy.val_ci95:.1f}",
+                f"{accuracy.val_top1:.1f}%",
                 f"{accuracy.agreement:.1f}%",
                 f"{accuracy.drop:.2f} ± {accuracy.drop_ci95:.2f}",
                 _milliseconds(candidate),
@@ -131,22 +176,28 @@ def export(result: ExportResult) -> str:
     summary = f"Wrote {result.bundle} ({result.precision}, {result.size_mb:.1f} MB) in {result.seconds:.0f} s."
     absent = f" {result.candidates[0].stands_in_for} is not usable here, so only a stand-in has run the bundle."
     summary += f" Verified with {result.verified_with}." if result.verified_with else absent
+    score = f"Top-1 {_with_bounds(result.val_top1, result.val_count)} on {result.val_count} validation photos."
     guide = [f"To use it in an app, see {result.app / 'README.md'}."] if result.app else []
-    return "\n".join([candidates(result.candidates), summary, *guide])
+    return "\n".join(
+        [candidates(result.candidates), score, *_class_figures(result), *map(_recall, result.recalls), summary, *guide]
+    )
 
 
 def evaluation(result: EvalResult | EpisodesResult) -> str:
-    if hasattr(result, "folder"):
-        subject = f"{result.count} photos in {result.folder}"
-        caveat = "This is no test/ or val/ folder. If the model trained on these photos, the figure is too high."
-    else:
-        subject = f"{result.count} {result.way}-way {result.shot}-shot episodes of {result.classes} classes"
-        caveat = "The model saw these classes in training, so the figure is too high for new ones."
-    lines = [f"Top-1 {result.top1:.2f}% ± {result.ci95:.1f} on {subject}, with {engine_of(result)}."]
-    if hasattr(result, "ece") and hasattr(result, "unknown"):
-        lines.append(
+    from edgekit.workflows.eval import EvalResult
+
+    if isinstance(result, EvalResult):
+        score = f"{_with_bounds(result.top1, result.count)} on {result.count} photos in {result.folder}"
+        details = _class_figures(result)
+        details.append(
             f"{result.unknown:.1f}% were flagged as unknown. The calibration error is {result.ece:.1f} points."
         )
+        caveat = "This is no test/ or val/ folder. If the model trained on these photos, the figure is too high."
+    else:
+        episodes = f"{result.count} {result.way}-way {result.shot}-shot episodes of {result.classes} classes"
+        score, details = f"{result.top1:.2f}% ± {result.ci95:.1f} on {episodes}", []
+        caveat = "The model saw these classes in training, so the figure is too high for new ones."
+    lines = [f"Top-1 {score}, with {engine_of(result)}.", *details]
     lines += [f"{result.skipped} unreadable files were left out."] if result.skipped else []
     return "\n".join(lines if result.held_out else [*lines, caveat])
 

@@ -83,7 +83,7 @@ def random_views(images: Tensor, size: Size, settings: AugmentSettings) -> Views
 
 
 def cut_mixed(images: Tensor) -> tuple[Tensor, Tensor]:
-    """Gives each image a strip, at most half, of the image before it. Also returns where: bool [1, 1, height, width]."""
+    """Gives each image a strip, at most half, of the image before it. Also returns where: [1, 1, height, width]."""
     cells, turns = int(torch.randint(1, max(min(shape_of(images)) // _CELL // 2, 1) + 1, ())), int(torch.randint(4, ()))
     rows, columns = shape_of(images)[:: -1 if turns % 2 else 1]
     strip = torch.arange(columns, device=images.device).expand(rows, columns) < min(_CELL * cells, columns // 2)

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from edgekit.data.cache import fingerprint
+from edgekit.data.splits import with_rare_repeated
 from edgekit.runtime.arrays import Indices, Pixels
 from edgekit.runtime.inputs.labels import some_of
 from edgekit.runtime.inputs.photos import Preprocessing
@@ -38,13 +41,32 @@ class TrainingData:
     unreadable: dict[str, str]
     origin: str  # where the labels came from, in words
     remarks: list[str]  # on what was skipped, merged or left unmeasured
+    label_sets: Indices | None = None  # multi-label: 0 or 1, [rows, classes]; `labels` then has each rarest class
     needs_whole_frame: bool = False  # what decides the class may be small, and lie at an edge
     val_was_set_aside: bool = False  # from the training photos, as the user gave none
 
     @cached_property
     def key(self) -> str:
-        rows = (self.labels, self.train, self.val, self.unlabelled)
+        rows = (
+            np.flatnonzero(self.targets) if self.is_multilabel else self.labels,
+            self.train,
+            self.val,
+            self.unlabelled,
+        )
         return fingerprint(self.pixels_key, self.classes, *(part.tolist() for part in rows))
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self.label_sets is not None
+
+    @property
+    def targets(self) -> Indices:
+        """What a model should answer for each row."""
+        return self.labels if self.label_sets is None else self.label_sets
+
+    @property
+    def epoch_rows(self) -> Indices:
+        return self.train if self.is_multilabel else with_rare_repeated(self.train, self.labels)
 
     @property
     def is_scarce(self) -> bool:

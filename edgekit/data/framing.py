@@ -37,13 +37,14 @@ def choose_framing(
     paths = [photos[row].path for row in np.random.default_rng(0).permutation(len(photos))[:_SAMPLE]]
     common = _common_shape(paths)
     has_faultless_class = any(_FAULTLESS.fullmatch(folded(name)) for name in {photo.label for photo in photos})
-    is_inspection = has_faultless_class or (common is not None and _show_one_scene(paths, asked))
+    is_multilabel = photos[0].labels is not None
+    needs_whole = is_multilabel or has_faultless_class or (common is not None and _show_one_scene(paths, asked))
     if common and shape_step and _mismatch(common, asked.shape) > 2 * _SAME_PROPORTIONS:
         asked = asked.with_shape(scaled(common, side_of(asked.shape), shape_step))
     crop_is_wasteful = common and (asked.width or math.exp(-_mismatch(common, asked.shape)) < _LEAST_KEPT_BY_A_CROP)
-    if may_refit and (is_inspection or crop_is_wasteful):
+    if may_refit and (needs_whole or crop_is_wasteful):
         asked = replace(asked, fit="stretch" if common else "pad", margin=0.0)
-    return Framing(asked, is_inspection)
+    return Framing(asked, needs_whole)
 
 
 def _common_shape(paths: list[str]) -> Shape | None:

@@ -11,6 +11,7 @@ from edgekit.data.copies import Copies, find_copies
 from edgekit.data.dataset import NO_LABEL, TrainingData
 from edgekit.data.framing import choose_framing
 from edgekit.data.grouping import named_groups
+from edgekit.data.label_sets import label_matrix, rarest_classes
 from edgekit.data.levels import learn_levels
 from edgekit.data.pixels import decode_cached
 from edgekit.data.readers.columns import column_choice
@@ -19,7 +20,7 @@ from edgekit.data.validation_split import split_off
 from edgekit.runtime.arrays import Flags, Indices
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.inputs.files import expand_photos
-from edgekit.runtime.inputs.labels import LabelledPhoto, folded, match_classes, some_of
+from edgekit.runtime.inputs.labels import LabelledPhoto, folded, match_classes, refuse_several_labels, some_of
 from edgekit.runtime.inputs.photos import Preprocessing
 from edgekit.settings.recipe import DataSettings
 from edgekit.settings.sizes import scaled
@@ -104,10 +105,11 @@ def _surveyed(
         scaled(preprocessing.shape, request.stored_side or _SURVEY_SIDE)
     )
     decoded = decode_cached(files, stored, only_thumbnails=request.stored_side is None)
-    labels = np.concatenate([label_indices(train + val, classes + val_classes), np.full(len(extra), NO_LABEL)])
+    labels, label_sets = _labels(train, val, len(extra), classes, val_classes)
     readable = np.flatnonzero([file not in decoded.unreadable for file in files])
     train_rows, val_rows, extra_rows = np.split(readable, np.searchsorted(readable, [len(train), len(train + val)]))
-    for label in np.setdiff1d(labels[: len(train + val)], labels[readable if val_classes else train_rows]):
+    expected = labels[: len(train + val) if label_sets is None else len(train)]
+    for label in np.setdiff1d(expected, labels[readable if val_classes else train_rows]):
         photo = (train + val)[int((labels == label).argmax())]
         raise EdgekitError(
             f"No photo of '{photo.label}' can be read ({photo.path}: {decoded.unreadable[photo.path]}). "
@@ -137,12 +139,26 @@ def _surveyed(
         unreadable=decoded.unreadable,
         origin=origin,
         remarks=list(dict.fromkeys(remarks)),
+        label_sets=label_sets,
         needs_whole_frame=needs_whole_frame,
     )
     photos = [(name, photo) for name in splits if name != "test" for photo in splits[name]]
     photos += [("unlabeled", LabelledPhoto(file, "")) for file in extra]
     survey = Survey(data, splits, photos, None, decoded.unreadable)
     return _without_copies(survey, test, stored) if request.settings.find_copies else survey
+
+
+def _labels(
+    train: list[LabelledPhoto], val: list[LabelledPhoto], unlabelled: int, classes: list[str], val_classes: list[str]
+) -> tuple[Indices, Indices | None]:
+    """`labels` and `label_sets`, as `TrainingData` has them."""
+    if val_classes or train[0].labels is None:
+        refuse_several_labels(train + val, "a few-shot model" if val_classes else "the training part")
+        labels, matrix = label_indices(train + val, classes + val_classes), None
+    else:
+        known = label_matrix(train + val, classes)
+        labels, matrix = rarest_classes(known), np.pad(known, ((0, unlabelled), (0, 0)), constant_values=NO_LABEL)
+    return np.pad(labels, (0, unlabelled), constant_values=NO_LABEL), matrix
 
 
 def _unlabelled_photos(settings: DataSettings) -> list[str]:
@@ -214,9 +230,9 @@ def _with_val_pixels(survey: Survey, request: DataRequest) -> Survey:
 
 
 def _names(photos: list[LabelledPhoto]) -> list[str]:
-    return sorted({photo.label for photo in photos})
+    return sorted({name for photo in photos for name in photo.names})
 
 
 def label_indices(photos: list[LabelledPhoto], classes: list[str]) -> Indices:
     index = {name: position for position, name in enumerate(classes)}
-    return np.array([index[photo.label] for photo in photos], np.int64)
+    return np.array([index[photo.names[0]] for photo in photos], np.int64)

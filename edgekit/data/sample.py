@@ -21,5 +21,10 @@ class Sample:
     @classmethod
     def of(cls, data: TrainingData, seed: int) -> "Sample":
         train = balanced_sample(data.train, data.labels, TRAIN_SAMPLE, seed)
-        val = balanced_order(data.labels[data.val], seed)[:VAL_SAMPLE]
-        return cls(data.pixels[train], data.val_pixels[val], data.labels[data.val[val]])
+        val = val_positions(data, seed)
+        return cls(data.pixels[train], data.val_pixels[val], data.targets[data.val[val]])
+
+
+def val_positions(data: TrainingData, seed: int) -> Indices:
+    """Where the sample's validation photos are in `data.val`."""
+    return balanced_order(data.labels[data.val], seed)[:VAL_SAMPLE]

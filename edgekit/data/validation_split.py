@@ -45,7 +45,8 @@ def split_off(
             f"Only {len(held)} of {len(labels)} photos can validate, as the others are copies or share a specimen. "
             "Accuracy is therefore uncertain. Add a val/ folder."
         )
-    if (unmeasured := _per_class(labels, held) == 0).any():
+    counts = data.targets[data.train[held]].sum(0) if data.is_multilabel else _per_class(labels, held)
+    if (unmeasured := counts == 0).any():
         remarks.append(f"No photo can be spared to validate {_names(data, unmeasured)}.")
     return data.train[kept], data.train[held], remarks
 

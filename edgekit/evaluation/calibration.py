@@ -37,3 +37,11 @@ def fit_episode_scale(embeddings: Floats, labels: Indices, metric: Metric) -> tu
     smoothing = 1 / (len(labels) + 1)
     losses = [functional.cross_entropy(a * score + b * rarity, truth, label_smoothing=smoothing) for a, b in options]
     return options[int(torch.stack(losses).argmin())]
+
+
+def fit_sigmoid(logits: Tensor, labels: Tensor) -> tuple[float, float]:
+    """The temperature, and the shift before it, that calibrate a multi-label model."""
+    smoothed = labels.float().lerp(labels.float().mean(), 1 / (len(labels) + 1))
+    options = [(float(t), float(shift)) for t in np.geomspace(0.25, 4, 21) for shift in np.linspace(-3, 3, 13)]
+    losses = [functional.binary_cross_entropy_with_logits((logits + shift) / t, smoothed) for t, shift in options]
+    return options[int(torch.stack(losses).argmin())]

@@ -9,11 +9,22 @@ import numpy as np
 
 from edgekit.runtime.arrays import Floats
 
+_Z = 1.96
+
 
 def interval95(share: float, count: int) -> float:
     """Half the width of the 95% Wilson interval, in points. It stays above 0 for a faultless score."""
-    z = 1.96
-    return 100 * z * math.sqrt(share * (1 - share) / count + z**2 / (4 * count**2)) / (1 + z**2 / count)
+    return 100 * _Z * math.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2)) / (1 + _Z**2 / count)
+
+
+def bounds95(percent: float, count: int) -> tuple[float, float]:
+    """The 95% Wilson interval, in percent. Its centre lies nearer to 50 than the measured share does."""
+    centre, half = (percent + 50 * _Z**2 / count) / (1 + _Z**2 / count), interval95(percent / 100, count)
+    return round(max(centre - half, 0), 2), round(min(centre + half, 100), 2)
+
+
+def with_bounds(percent: float, count: int) -> str:
+    return "{:.1f}% ({:.1f} to {:.1f})".format(percent, *bounds95(percent, count))
 
 
 def reliability(confidences: Floats, correct: Any, bins: int = 10) -> tuple[Floats, Floats, Floats]:

@@ -1,12 +1,12 @@
 """Writing a bundle around the model that the verdict chose. docs/formats.md describes it."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from edgekit.evaluation.open_set import fit_unknown
-from edgekit.evaluation.statistics import calibration_error
+from edgekit.evaluation.statistics import interval95, with_bounds
+from edgekit.exporting.assessment import Assessment
 from edgekit.exporting.options import ExportOptions
 from edgekit.exporting.precision import Selection
 from edgekit.runs.document import library_versions
@@ -30,7 +30,14 @@ _templates = Environment(
 
 
 def write_bundle(
-    folder: Path, run: Run, options: ExportOptions, *, evidence: Evidence, selection: Selection, head_files: list[Path]
+    folder: Path,
+    run: Run,
+    options: ExportOptions,
+    *,
+    evidence: Evidence,
+    selection: Selection,
+    assessment: Assessment,
+    head_files: list[Path],
 ) -> None:
     chosen, file, target = selection.chosen, selection.file, options.target
     copy_files(dict(zip(file.names, file.files, strict=True)) | {head.name: head for head in head_files}, folder)
@@ -39,8 +46,7 @@ def write_bundle(
         runner = SupportRunner(encoder, Scorer(run.support, evidence.scorer.metric))
     else:
         target.converter.write_extras(folder, run.classes)
-    val = evidence.runner(encoder).run_all(evidence.views[: evidence.val_count])
-    correct = run.decision.is_right(val.probabilities, evidence.labels[: evidence.val_count])
+    ci95 = round(interval95(assessment.top1 / 100, evidence.val_count), 2)
     manifest = Manifest(
         format=BUNDLE_FORMAT,
         task=run.document.task,
@@ -54,17 +60,20 @@ def write_bundle(
         classes=run.classes,
         seen_classes=run.classes,
         preprocessing=run.preprocessing,
-        unknown=fit_unknown(val, evidence.scorer, options.unknown_rate),
+        unknown=assessment.unknown,
+        thresholds=assessment.thresholds,
         support=run.support.settings,
         tolerances=TOLERANCES[chosen.precision],
         app=options.app.write_sources(folder) if options.app else None,
         accuracy=Accuracy(
-            **asdict(chosen.accuracy),
+            **asdict(replace(chosen.accuracy, val_top1=assessment.top1, val_ci95=ci95)),
             val_count=evidence.val_count,
             held_out=run.document.metrics.val_held_out,
             engine=chosen.engine,
             stands_in_for=chosen.stands_in_for,
-            ece=calibration_error(run.decision.confidence(val.probabilities), correct),
+            ece=assessment.ece,
+            figures=asdict(assessment.figures),
+            recalls=[asdict(outcome) for outcome in assessment.recalls],
             val_way=evidence.way,
         ),
         checks=target.converter.inspect(file.model.path, options.profile),
@@ -79,7 +88,8 @@ def write_bundle(
     readme = _templates.get_template(f"{target.name}/readme.md.j2").render(
         manifest=manifest,
         few_shot=run.has_prototype_classes,
-        bare_engine=not run.has_prototype_classes and not levels,
+        bare_engine=not run.has_prototype_classes and not levels and not manifest.thresholds,
+        score=with_bounds(assessment.top1, evidence.val_count),
         levels=levels,
         may_saturate=may_saturate(file.model),
         batch="batch" if encoder.takes_batches else 1,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgekit.exporting.apps import APPS, App
+from edgekit.exporting.recall import RecallGoals, parse_goals
 from edgekit.exporting.targets import TARGETS, Target
 from edgekit.runtime.errors import EdgekitError, look_up
 from edgekit.settings.profile import Precision, Profile, load_profile
@@ -19,6 +20,7 @@ class ExportOptions:
     precision: Precision | None  # None lets measurements choose
     max_drop: float  # points
     unknown_rate: float  # percent
+    recall: list[tuple[str, float]]  # classes, each with the percentage of it to find
     calibration: Path | None  # a folder of photos from the field
 
     @classmethod
@@ -31,6 +33,7 @@ class ExportOptions:
         precision: str,
         max_drop: float,
         unknown_rate: float,
+        recall: RecallGoals | None,
         calibration: str | Path | None,
     ) -> "ExportOptions":
         chosen_app = None if app is None else look_up("app", app, APPS)
@@ -55,5 +58,6 @@ class ExportOptions:
             precision=look_up("precision", precision, _PRECISIONS),
             max_drop=max_drop,
             unknown_rate=unknown_rate,
+            recall=parse_goals(recall),
             calibration=None if calibration is None else Path(calibration),
         )

@@ -179,7 +179,11 @@ class PrecisionSearch:
         candidate.conclusive = not self._tried or accuracy.is_conclusive(self.max_drop)
         if not accuracy.within(self.max_drop):
             verb = "loses" if candidate.conclusive else "may lose"
-            candidate.conclude("inaccurate", f"{verb} more than {self.max_drop:g} points")
+            in_all, in_one = (
+                f"{verb} more than {self.max_drop:g} points",
+                f"costs one class {accuracy.class_drop:.0f} points of recall",
+            )
+            candidate.conclude("inaccurate", in_all if accuracy.drop > self.max_drop else in_one)
         if self.device_timer is None:
             rivals = [self.float_file, file] if self._tried else [file]
             times = race([rival.open_runner(1) for rival in rivals], self.evidence.views[:1], _TIMING_SECONDS)
@@ -192,13 +196,14 @@ class PrecisionSearch:
 
     def _refuse(self, forced: Precision) -> NoReturn:
         candidates = [entry.candidate for entry in self._tried]
-        best = min(candidates[1:], key=lambda candidate: candidate.accuracy.drop)
+        best = min(candidates[1:], key=lambda candidate: candidate.accuracy.limit_needed)
         if best.outcome == "overflows":
             raise TooInaccurate(
                 f"{forced} is unsafe: {best.verdict}. No bundle was written. Use --precision fp32.", candidates
             )
-        closest = math.ceil(round(best.accuracy.drop * 10, 6)) / 10
+        closest = math.ceil(round(best.accuracy.limit_needed * 10, 6)) / 10
         message = f"{forced} loses {best.accuracy.drop:g} points at best, over the limit of {self.max_drop:g}."
+        message = message if best.accuracy.drop > self.max_drop else f"At best, {forced} {best.verdict}."
         raise TooInaccurate(
             f"{message} No bundle was written. Accept it with --max-drop {closest:g}, or use --precision auto.",
             candidates,

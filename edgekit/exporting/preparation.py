@@ -60,7 +60,9 @@ def prepare_search(
     views = ViewSettings(run.preprocessing, AugmentSettings(min_crop=min_crop, flip=run.document.flip, colour=0.1))
     in_torch = TorchRunner(model, torch.device("cpu"))
     scorer = Scorer(run.support, _open_head(target, head_files) if head_files else None)
-    evidence = replace(task.evidence(run.sample(), in_torch, scorer, views), head_update=run.head_update())
+    evidence = replace(
+        task.evidence(run.sample(), in_torch, scorer, views), head_update=run.head_update(), decision=run.decision
+    )
     search = PrecisionSearch(
         graph=Graph(trace(model, run.classes, target.converter.opset_for(options.profile))),
         profile=options.profile,

@@ -1,6 +1,7 @@
 """The default method: a student learns from labels, and from a teacher's logits, features and patches."""
 
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +9,7 @@ from torch.nn import functional
 
 from edgekit.data.augment import maps_in_view, shape_of
 from edgekit.data.dataset import NO_LABEL
-from edgekit.methods import losses
+from edgekit.methods import losses, multilabel_losses
 from edgekit.methods.batch import StudentOutputs, Targets
 from edgekit.models.classifier import Classifier, Scores
 from edgekit.models.heads import fit_discriminant, fit_ridge, fit_whitening
@@ -34,6 +35,8 @@ class Distillation(nn.Module):
     def fit_heads(self, features: Tensor, labels: Tensor, teacher_features: Tensor | None) -> None:
         """A closed-form start from the pretrained features. Random heads would first damage those."""
         fit_discriminant(self.student.head, features, labels, shrinkage=0.7, spread=1.25)
+        if labels.ndim == 2:  # nearly every class is absent from nearly every place
+            nn.init.constant_(cast(Tensor, self.local_head.bias), float(labels.float().mean().logit(1e-4)))
         if teacher_features is not None:
             fit_whitening(self.whiten, teacher_features, labels)
             targets = functional.normalize(self.whiten(teacher_features.to(self.whiten.weight)).cpu()) * _TARGET_LENGTH
@@ -64,7 +67,9 @@ class Distillation(nn.Module):
         weights = self.settings.weights() if teacher is not None else self.settings.weights_without_teacher()
         terms = {}
         for name, weight in weights.items():
-            loss = partial(getattr(losses, name), outputs, settings=self.settings)
+            loss = partial(
+                getattr(multilabel_losses if labels.ndim == 2 else losses, name), outputs, settings=self.settings
+            )
             term = loss(target)
             if strip is not None:
                 term = term.lerp(loss(target.of_previous_photos()), strip.to(term.dtype).mean())
@@ -82,8 +87,9 @@ class Distillation(nn.Module):
             return by_place if cells is None else torch.where(cells, by_place.roll(1, 0), by_place)
 
         if teacher is not None:  # it labels the photos that have no label
-            labels = torch.where(labels == NO_LABEL, teacher.logits.argmax(1), labels)
-        place_labels = mixed(labels.view(-1, 1, 1, 1).expand_as(maps[:, :1]))[:, 0]
+            guesses = teacher.logits > 0 if labels.ndim == 2 else teacher.logits.argmax(1)
+            labels = torch.where(labels == NO_LABEL, guesses, labels)
+        place_labels = labels if labels.ndim == 2 else mixed(labels.view(-1, 1, 1, 1).expand_as(maps[:, :1]))[:, 0]
         if teacher is None:
             return Targets(labels, place_labels)
         patches = mixed(maps_in_view(teacher.maps, windows, grid))

@@ -82,8 +82,9 @@ def create_backbone(source: Source, shape: Shape) -> nn.Module:
     except Exception as error:  # the hub, the file formats and timm each raise their own kinds
         origin = f"{source.weights} weights" if source.weights in (PRETRAINED, RANDOM) else source.weights
         raise EdgekitError(
-            f"Cannot load {source.name} at {spelled(shape)} px with {origin}: {first_line(error).rstrip('.')}. Check the "
-            "network, or name a matching file with --set student.weights=FILE or --set teacher.weights=FILE."
+            f"Cannot load {source.name} at {spelled(shape)} px with {origin}: {first_line(error).rstrip('.')}. "
+            "Check the network, or name a matching file with "
+            "--set student.weights=FILE or --set teacher.weights=FILE."
         ) from error
     if source.weights not in (PRETRAINED, RANDOM):
         _refuse_partial_load(backbone, timm.create_model(source.name, False, **options), source)

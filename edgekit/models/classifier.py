@@ -130,9 +130,9 @@ class Deployed(nn.Module):
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, classifier: Classifier, temperature: float) -> None:
+    def __init__(self, classifier: Classifier, temperature: float, is_multilabel: bool = False) -> None:
         super().__init__()
-        self.classifier, self.temperature = classifier, temperature
+        self.classifier, self.temperature, self._is_multilabel = classifier, temperature, is_multilabel
         for name, values in classifier.normalise.named_buffers():
             self.register_buffer(name, along_rows(values, classifier.shape[1]).permute(0, 2, 3, 1))
         self.eval()
@@ -143,4 +143,5 @@ class Deployed(nn.Module):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         features = self.classifier.backbone(self.normalised(pixels))
-        return (self.classifier.head(features) * (1 / self.temperature)).softmax(1), features
+        logits = self.classifier.head(features) * (1 / self.temperature)
+        return logits.sigmoid() if self._is_multilabel else logits.softmax(1), features

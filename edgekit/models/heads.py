@@ -1,18 +1,24 @@
 """Linear layers fitted in closed form: no epochs, and a start that does not disturb the backbone."""
 
 import torch
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from torch import Tensor, nn
+from torch.nn import functional
 
 SHRINKAGE = 0.3  # for a head that is used as it is fitted
+_SCORES_FOR_CURVE = 100_000
 
 
 def fit_discriminant(layer: nn.Linear, features: Tensor, labels: Tensor, shrinkage: float, spread: float = 2.5) -> None:
     """Linear discriminant analysis with equal priors, its covariance shrunk towards a sphere.
 
     `spread` is the standard deviation that a photo's logits get. scikit-learn's version takes a covariance for each
-    class, which is 6 times slower at 100 classes and 18 times at 1,000.
+    class, which is 6 times slower at 100 classes and 18 times at 1,000. With a matrix of 0 and 1 for `labels`, each
+    class gets a logit of its own instead.
     """
+    if labels.ndim == 2:
+        _fit_each_class(layer, features, labels, shrinkage)
+        return
     features = features.double()
     means = _class_means(features, labels, layer.out_features)
     centre = means.mean(0)
@@ -25,6 +31,18 @@ def fit_discriminant(layer: nn.Linear, features: Tensor, labels: Tensor, shrinka
         1e-12
     )
     _assign(layer, weight * scale, bias * scale)
+
+
+def _fit_each_class(layer: nn.Linear, features: Tensor, labels: Tensor, penalty: float) -> None:
+    """Least squares, and one logistic curve that turns the scores of all classes into logits."""
+    fit_ridge(layer, features, labels, penalty)
+    weight, bias = layer.weight.detach().cpu(), layer.bias.detach().cpu()
+    some = slice(None, None, 1 + labels.numel() // _SCORES_FOR_CURVE)
+    scores = (features[some] @ weight.T + bias).flatten().tolist()
+    # One case of each kind keeps the curve defined, whatever the labels.
+    curve = LogisticRegression().fit([[score] for score in [0, 1, *scores]], [0, 1, *labels[some].flatten().tolist()])
+    slope, shift = curve.coef_.item(), curve.intercept_.item()
+    _assign(layer, slope * weight, slope * bias + shift)
 
 
 def fit_ridge(layer: nn.Linear, features: Tensor, targets: Tensor, penalty: float) -> None:
@@ -44,7 +62,11 @@ def fit_components(layer: nn.Linear, features: Tensor) -> None:
 def fit_whitening(layer: nn.Linear, features: Tensor, labels: Tensor) -> None:
     """Centres, and shrinks the directions in which photos of one class differ most, such as pose and scene."""
     features = features.double()
-    within = features - _class_means(features, labels, int(labels.max()) + 1)[labels]
+    if labels.ndim == 2:
+        present = functional.pad(labels.double(), (0, 1), value=1)
+        within = features - present @ torch.linalg.lstsq(present, features, driver="gelsd").solution
+    else:
+        within = features - _class_means(features, labels, int(labels.max()) + 1)[labels]
     variances, directions = torch.linalg.eigh(_covariance(within))
     weight = (directions * (variances + variances.mean()).clamp_min(1e-6).rsqrt()).T
     _assign(layer, weight, -weight @ features.mean(0))

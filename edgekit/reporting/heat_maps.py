@@ -12,7 +12,7 @@ from PIL import Image
 from edgekit.evaluation.pictures import overlaid
 from edgekit.runs.reading import Run
 from edgekit.runtime.inputs.photos import prepare
-from edgekit.runtime.predictor import Prediction
+from edgekit.runtime.prediction import Prediction
 from edgekit.settings.sizes import scaled
 
 _SIDE = 448
@@ -22,7 +22,7 @@ def explained(path: Path, predictions: Iterable[Prediction], folder: Path) -> It
     run = Run(path)
     task = run.task()
     for prediction in predictions:
-        if prediction.path is None or prediction.label is None:
+        if prediction.path is None or prediction.label is None or prediction.frame is not None:
             yield prediction
             continue
         pixels, label = prepare(prediction.path, run.preprocessing), run.classes.index(prediction.label)

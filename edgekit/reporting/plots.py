@@ -11,21 +11,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 
+from edgekit.evaluation.statistics import bounds95
 from edgekit.runtime.arrays import Floats, Indices
 
-_BLUE, _GREY = "#1f62d6", "#7b8794"
+_BLUE, _GREY = "#3b7be8", "#7b8794"  # both show on a light page and on a dark one
 
 
 def accuracy_against_latency(points: Sequence[dict[str, Any]]) -> str:
     """Each point is marked with its number."""
-    axes = _axes("Milliseconds a photo", "Validation top-1, %", width=7.5)
+    axes = _axes("Milliseconds a photo", "Validation top-1, %")
     for number, point in enumerate(points, 1):
         if point["p50_ms"]:
             place, colour = (point["p50_ms"], point["top1"]), _BLUE if point.get("path") else _GREY
-            spread = point.get("ci95") or 0
-            below_and_above = [[min(spread, point["top1"])], [min(spread, 100 - point["top1"])]]
-            axes.errorbar(*place, below_and_above, fmt="o", color=colour, markersize=13, elinewidth=1)
-            axes.annotate(str(number), place, color="white", ha="center", va="center_baseline", fontsize=8, zorder=9)
+            low, high = bounds95(point["top1"], point["count"]) if "count" in point else (point["top1"],) * 2
+            below_and_above = [[max(point["top1"] - low, 0)], [max(high - point["top1"], 0)]]
+            axes.errorbar(*place, below_and_above, fmt="o", color=colour, markersize=15, elinewidth=1)
+            axes.annotate(str(number), place, color="white", ha="center", va="center_baseline", fontsize=10, zorder=9)
     axes.set_xscale("log")
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
@@ -43,7 +44,7 @@ def curves(epochs: Sequence[Any], teacher_top1: float | None) -> list[str]:
     for name in dict.fromkeys(name for epoch in epochs for name in epoch.losses):
         losses.plot(numbers, [epoch.losses.get(name, float("nan")) for epoch in epochs], ".-", label=name)
     for axes in (accuracy, losses):
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, labelcolor=_GREY)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return [_uri(accuracy), _uri(losses)]
 
@@ -62,9 +63,12 @@ def embedding_map(places: Floats, labels: Indices) -> str:
     return _uri(axes)
 
 
-def _axes(across: str, up: str, width: float = 4.6) -> Axes:
-    axes = Figure((width, 3.1), layout="constrained").subplots()
-    axes.set(xlabel=across, ylabel=up)
+def _axes(across: str, up: str) -> Axes:
+    axes = Figure((3.7, 2.8), layout="constrained").subplots()  # as wide as a phone, so that its text stays legible
+    axes.set_xlabel(across, color=_GREY)
+    axes.set_ylabel(up, color=_GREY)
+    axes.tick_params(which="both", colors=_GREY)
+    axes.spines[:].set_color(_GREY)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     return axes
@@ -72,5 +76,5 @@ def _axes(across: str, up: str, width: float = 4.6) -> Axes:
 
 def _uri(axes: Any) -> str:
     written = io.BytesIO()
-    axes.figure.savefig(written, format="svg", metadata={"Date": None})
+    axes.figure.savefig(written, format="svg", transparent=True, metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(written.getvalue()).decode()}"

@@ -12,20 +12,22 @@ from edgekit.runtime.bundle.reading import Bundle
 from edgekit.runtime.logs import log
 from edgekit.runtime.storage.cache import cache_folder
 from edgekit.runtime.storage.documents import RUN_FILE, write_atomically
+from edgekit.runtime.version import __version__
 
 REPORT = "report.html"
 _FOLDER, _ANALYSIS = "report-data", "analysis.json"
-_KEPT_OF_A_MANIFEST = ("run_id", "target", "precision", "accuracy", "candidates", "sensitivity", "unknown")
+_KEPT_OF_A_MANIFEST = ("run_id", "target", "precision", "accuracy", "candidates", "sensitivity", "unknown", "app")
 
 
 def record_analysis(run: Path, analysis: dict[str, Any]) -> None:
-    _write(run / _FOLDER / _ANALYSIS, json.dumps(analysis))
+    _write(run / _FOLDER / _ANALYSIS, json.dumps(analysis | {"edgekit": __version__}))
     refresh(run)
 
 
-def record_export(run: Path, bundle: Bundle) -> None:
+def record_export(run: Path, bundle: Bundle, verified_with: str | None) -> None:
     record = {key: value for key, value in asdict(bundle.manifest).items() if key in _KEPT_OF_A_MANIFEST}
     record |= {"path": str(bundle.path), "model": bundle.manifest.model_files[0].partition("/")[0], "time": time()}
+    record["verified_with"] = verified_with
     try:
         # One record for each place, so that an export over an older one replaces it.
         _write(
@@ -58,7 +60,8 @@ def discard_stale_report(run: Path, run_id: str) -> None:
 
 
 def refresh(run: Path) -> None:
-    if analysis := _read(run / _FOLDER / _ANALYSIS):
+    # An analysis of another release is left with its page, until `edgekit report` writes both anew.
+    if (analysis := _read(run / _FOLDER / _ANALYSIS)).get("edgekit") == __version__:
         from edgekit.reporting.page import render
 
         exports = [record for record in _exports(run).values() if record.get("run_id") == analysis["run_id"]]

@@ -5,6 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from edgekit.evaluation.class_figures import ClassFigures
 from edgekit.runtime.bundle.manifest import upgraded_support
 from edgekit.runtime.inputs.photos import Preprocessing
 from edgekit.runtime.scoring.support import SupportSettings
@@ -36,6 +37,7 @@ class Metrics:
     epochs: list[Epoch] = field(default_factory=list)
     teacher: TeacherRecord | None = None
     teacher_dismissed_after: int | None = None  # an epoch's number; 0 is before training
+    figures: ClassFigures | None = None
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class RunDocument:
     budget: LatencyBudget | None
     metrics: Metrics
     versions: dict[str, str]
+    thresholds: dict[str, float] = field(default_factory=dict)  # of a multi-label model's classes
     files: dict[str, str] = field(default_factory=dict)  # the SHA-256 of each
 
     @classmethod

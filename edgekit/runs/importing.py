@@ -25,7 +25,7 @@ from edgekit.runs.document import Metrics
 from edgekit.runs.saving import save_run
 from edgekit.runtime.arrays import Flags, Floats, Indices
 from edgekit.runtime.errors import EdgekitError, first_line
-from edgekit.runtime.inputs.labels import some_of
+from edgekit.runtime.inputs.labels import refuse_several_labels, some_of
 from edgekit.runtime.logs import log
 from edgekit.runtime.scoring.decision import TOP_CLASS
 from edgekit.settings.recipe import load_recipe
@@ -66,6 +66,7 @@ def import_checkpoint(
     recipe = load_recipe(overrides={**changes, "data.label_column": label_column})
     survey = survey_classes(DataRequest(root, recipe.preprocessing, recipe.data, recipe.seed, round(1.15 * size)))
     data, held_out = survey.data, "val" in survey.splits
+    refuse_several_labels((photo for _, photo in survey.photos), "an imported model")
     announce(data)
     if not held_out:
         log.warning(

@@ -21,7 +21,7 @@ from edgekit.runtime.engines.base import DEFAULT_OPTIONS, EngineOptions, Runner
 from edgekit.runtime.errors import EdgekitError, first_line, look_up
 from edgekit.runtime.inputs.photos import prepared
 from edgekit.runtime.model import Model
-from edgekit.runtime.scoring.decision import DECISIONS
+from edgekit.runtime.scoring.decision import decision_for
 from edgekit.runtime.scoring.support import SUPPORT_FILE, Scorer, Support
 from edgekit.runtime.storage.documents import RUN_FILE, checked_file, reading
 from edgekit.tasks import TASKS
@@ -57,7 +57,8 @@ class Run(Model):
         self.classes = self.seen_classes = document.classes
         self.preprocessing, self.unknown = document.preprocessing, document.unknown
         self._task_type = look_up("task", document.task, TASKS)
-        self.decision, self.has_prototype_classes = DECISIONS[document.task], self._task_type.has_prototype_classes
+        self.decision = decision_for(document.task, self.classes, document.thresholds)
+        self.has_prototype_classes = self._task_type.has_prototype_classes
         self.id = document.files.get(WEIGHTS, "")[:16]
 
     def task(self) -> Task:

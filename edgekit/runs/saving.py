@@ -10,7 +10,7 @@ import safetensors.torch
 import yaml
 
 from edgekit.data.dataset import TrainingData
-from edgekit.data.sample import Sample
+from edgekit.data.sample import Sample, val_positions
 from edgekit.runs.document import RUN_FORMAT, LatencyBudget, Metrics, RunDocument, library_versions
 from edgekit.runs.reading import DIAGNOSTICS, HEAD_UPDATE, SAMPLE, SPLIT, WEIGHTS
 from edgekit.runtime.errors import EdgekitError
@@ -56,7 +56,8 @@ def save_run(
         support=calibration.support.settings,
         unknown=calibration.unknown,
         budget=LatencyBudget(budget.ms, budget.target) if budget.ms and budget.target else None,
-        metrics=replace(metrics, val_episodes=calibration.val_episodes),
+        metrics=replace(metrics, val_episodes=calibration.val_episodes, figures=calibration.figures),
+        thresholds=calibration.thresholds,
         versions=library_versions("torch", "timm"),
     )
     with staged(out, RUN_FILE, RESUME_FOLDER) as folder:
@@ -66,6 +67,7 @@ def save_run(
         (folder / RECIPE_FILE).write_text(yaml.safe_dump(merged({}, recipe.own_keys()), sort_keys=False), "utf-8")
         (folder / "NOTICE.txt").write_text(_NOTICE, "utf-8")
         split = {name: data.paths(getattr(data, name)) for name in ("train", "val", "copies")}
+        split["val_sample"] = data.paths(data.val[val_positions(data, recipe.seed)])
         write_json(folder / SPLIT, {**split, "unreadable": list(data.unreadable)})
         write_json(folder / DIAGNOSTICS, diagnostics)
         if calibration.head_update:

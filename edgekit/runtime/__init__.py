@@ -12,7 +12,8 @@ os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from edgekit.runtime.predictor import Prediction, Predictor
+    from edgekit.runtime.prediction import Prediction
+    from edgekit.runtime.predictor import Predictor
 
 __all__ = ["Prediction", "Predictor"]
 

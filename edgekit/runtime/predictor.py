@@ -2,63 +2,42 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from itertools import chain, islice, tee
+from importlib import import_module
+from itertools import islice, tee
 from pathlib import Path
 from typing import Any, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from edgekit.runtime.arrays import Floats, Outputs, Pixels
+from edgekit.runtime.arrays import Outputs, Pixels
 from edgekit.runtime.attribution import engine_of
 from edgekit.runtime.bundle.reading import Bundle
 from edgekit.runtime.bundle.writing import save_enrolled
 from edgekit.runtime.engines.base import BATCH_SIZE, EngineOptions
 from edgekit.runtime.errors import EdgekitError, PhotoError, explaining_os_errors
-from edgekit.runtime.inputs.files import expand_photos
 from edgekit.runtime.inputs.labels import class_name, folded, tidied
 from edgekit.runtime.inputs.photos import Photo, prepare, prepare_many
 from edgekit.runtime.logs import log
 from edgekit.runtime.model import Model
+from edgekit.runtime.prediction import Prediction
+from edgekit.runtime.scoring.decision import TOP_CLASS
 from edgekit.runtime.scoring.support import Scorer, SupportRunner
-from edgekit.runtime.storage.documents import MANIFEST
+from edgekit.runtime.storage.documents import MANIFEST, is_run
 from edgekit.runtime.storage.staging import claimed
-from edgekit.runtime.threads import in_order, usable_cores
-
-
-@dataclass(frozen=True, eq=False)
-class Prediction:
-    """The answer for one photo or, with `error` set, why there is none."""
-
-    path: str | None = None
-    label: str | None = None
-    confidence: float = 0.0
-    unknown: bool = False
-    error: str | None = None
-    probabilities: Floats | None = None  # in the order of `Predictor.classes`
-    embedding: Floats | None = None
-    margin: float = 0.0  # how far above the threshold for `unknown`
-    explanation: str | None = None  # the heat map's file, if one was asked for
-
-    def to_json(self) -> dict[str, Any]:
-        if self.error is not None:
-            return {"path": self.path, "error": self.error}
-        confidence = round(self.confidence, 6)
-        answer = {"path": self.path, "label": self.label, "confidence": confidence, "unknown": self.unknown}
-        return {**answer, "explanation": self.explanation} if self.explanation else answer
 
 
 class Predictor:
-    """Loads a bundle once and classifies files, their bytes, Pillow images or uint8 [height, width, 3] arrays.
+    """Loads a model once and classifies files, their bytes, Pillow images or uint8 [height, width, 3] arrays.
 
+    The model is a bundle or, where torch is installed, a run.
     Arrays are RGB unless `channel_order` is "bgr", as OpenCV's are. `threads` 0 uses all cores.
     """
 
     def __init__(self, model: str | Path | Model, threads: int = 0) -> None:
         if threads < 0:
             raise EdgekitError(f"--threads must be 0 or more, not {threads}.")
-        self.model = _opened(model)
-        self.classes = self.model.classes
+        self.model = opened_model(model)
+        self.classes, self.decision = self.model.classes, self.model.decision
         self._options = EngineOptions(threads=threads)
         self.runner = self.model.open_runner(self._options)
         if self.runner.stands_in_for:
@@ -83,11 +62,22 @@ class Predictor:
 
     def predict(self, photos: Photo | Iterable[Photo], channel_order: str = "rgb") -> list[Prediction]:
         """One prediction for each photo, in order. An unreadable photo gets one with `error` set."""
-        return list(self.stream(photos, channel_order))
+        return list(self._in_batches(_as_many(photos), channel_order))
 
     def stream(self, photos: Photo | Iterable[Photo], channel_order: str = "rgb") -> Iterator[Prediction]:
-        """As `predict`, in constant memory."""
+        """As `predict`, in constant memory. A live source has each frame answered before it is asked for the next."""
         many = _as_many(photos)
+        if isinstance(many, (Sequence, np.ndarray)):
+            return self._in_batches(many, channel_order)
+        return (self._answer_alone(photo, channel_order) for photo in many)
+
+    def _answer_alone(self, photo: Photo, channel_order: str) -> Prediction:
+        try:
+            return self.predict_one(photo, channel_order)
+        except PhotoError as error:
+            return Prediction(_path_of(photo), error=str(error))
+
+    def _in_batches(self, many: Iterable[Photo], channel_order: str) -> Iterator[Prediction]:
         sources, to_decode = (many, many) if isinstance(many, Sequence) else tee(many)
         decoded = prepare_many(to_decode, self.model.preprocessing, channel_order, self._options.threads)
         pairs = zip(sources, decoded)
@@ -109,6 +99,8 @@ class Predictor:
 
     def enroll_prepared(self, name: str, pixels: Sequence[Pixels], replace: bool = False) -> None:
         """As `enroll`, for pixels that are already cropped and resized."""
+        if self.decision.is_multilabel:
+            raise EdgekitError("A multi-label model cannot enroll classes. Add them to its table, and distill again.")
         name, runner = class_name(name, name), self.runner
         if not isinstance(runner, SupportRunner):
             runner = SupportRunner(runner, self._scorer or self.model.open_scorer(self._options))
@@ -126,6 +118,7 @@ class Predictor:
         self._scorer = Scorer(support, runner.scorer.metric)
         self.runner = SupportRunner(runner.encoder, self._scorer)
         self.classes = [*classes, name][: len(support.counts)]
+        self.decision = TOP_CLASS if replace else self.decision
 
     @explaining_os_errors()
     def save(self, out: str | Path, force: bool = False) -> None:
@@ -138,6 +131,10 @@ class Predictor:
             raise EdgekitError("Only a bundle with enrolled classes can be saved. Call `enroll` on a bundle first.")
         save_enrolled(self.model, self.runner, self.runner.scorer.support, self.classes, out)
 
+    def answer_prepared(self, pixels: Sequence[Pixels]) -> list[Prediction]:
+        """As `predict`, for one batch that is already cropped and resized."""
+        return list(self._predictions(pixels, self.runner.run(np.stack(pixels))))
+
     def _answer_batch(self, batch: list[tuple[Photo, Pixels | PhotoError]]) -> Iterator[Prediction]:
         readable = [(photo, pixels) for photo, pixels in batch if not isinstance(pixels, PhotoError)]
         answers: Iterator[Prediction] = iter(())
@@ -149,7 +146,8 @@ class Predictor:
 
     def _predictions(self, photos: Sequence[Photo], outputs: Outputs) -> Iterator[Prediction]:
         margins = self.model.unknown.margins(outputs, self._scorer).tolist()
-        for row, best in enumerate(self.model.decision.decide(outputs.probabilities)):
+        answers = self.decision.answers(outputs.probabilities) if self.decision.is_multilabel else None
+        for row, best in enumerate(self.decision.decide(outputs.probabilities)):
             yield Prediction(
                 path=_path_of(photos[row]),
                 label=self.classes[best],
@@ -158,23 +156,20 @@ class Predictor:
                 probabilities=outputs.probabilities[row],
                 embedding=outputs.embedding[row],
                 margin=margins[row],
+                labels=None if answers is None else [self.classes[label] for label in answers[row]],
             )
 
 
-def stream_predictions(model: str | Path | Model, paths: Iterable[str | Path], threads: int) -> Iterator[Prediction]:
-    """For files, and all photos below folders."""
-    photos, model = expand_photos(paths), _opened(model)
-    batches = [photos[start : start + BATCH_SIZE] for start in range(0, len(photos), BATCH_SIZE)]
-    # A batch for each core beats all cores on one batch.
-    side_by_side = model.serves_threads and 0 < (threads or usable_cores()) <= len(batches)
-    predictor = Predictor(model, 1 if side_by_side else threads)
-    if side_by_side:
-        return chain.from_iterable(in_order(predictor.predict, batches, threads))
-    return predictor.stream(photos)
-
-
-def _opened(model: str | Path | Model) -> Model:
-    return Bundle(model) if isinstance(model, (str, Path)) else model
+def opened_model(model: str | Path | Model) -> Model:
+    if isinstance(model, Model):
+        return model
+    if not is_run(Path(model)):
+        return Bundle(model)
+    try:
+        run: Model = import_module("edgekit.runs.reading").Run(model)  # by name, as a device has no such module
+    except ImportError as error:
+        raise EdgekitError(f"{model} is a run, which needs edgekit and torch. Name a bundle of it.") from error
+    return run
 
 
 def _as_many(photos: Any) -> Iterable[Photo]:

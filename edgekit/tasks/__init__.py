@@ -3,5 +3,6 @@
 from edgekit.tasks.base import Task
 from edgekit.tasks.classification.task import Classification
 from edgekit.tasks.fewshot.task import FewShot
+from edgekit.tasks.multilabel.task import MultiLabel
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classification, FewShot)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classification, MultiLabel, FewShot)}

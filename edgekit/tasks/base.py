@@ -1,13 +1,14 @@
 """What a task must supply. Training, runs, export and the report ask it, and never ask which task it is."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 from torch import nn
 
 from edgekit.data.dataset import TrainingData
 from edgekit.data.sample import Sample
+from edgekit.evaluation.class_figures import ClassFigures
 from edgekit.evaluation.metrics import Validation
 from edgekit.methods.episodic import Head
 from edgekit.models.backbones import Source
@@ -33,7 +34,20 @@ class Calibration:
     support: Support
     unknown: UnknownRule
     val_episodes: str | None = None  # such as "5-way 1-shot", where validation is on episodes
+    figures: ClassFigures | None = None
+    thresholds: dict[str, float] = field(default_factory=dict)
     head_update: HeadUpdate | None = None  # if the validation photos went into the weights after all of this was fitted
+
+
+@dataclass(frozen=True)
+class ValidationAnswers:
+    """What a finished run says about the validation photos of its sample."""
+
+    classes: list[str]
+    sample: Sample
+    paths: list[str]  # empty texts in runs of formats 1 and 2
+    outputs: Outputs
+    decision: TopClass
 
 
 class Task(ABC):
@@ -47,7 +61,7 @@ class Task(ABC):
 
     @property
     def decision(self) -> TopClass:
-        return DECISIONS[self.name]
+        return DECISIONS[self.name]()
 
     @classmethod
     @abstractmethod
@@ -57,6 +71,11 @@ class Task(ABC):
     @abstractmethod
     def restored(cls, source: Source, size: Size, class_count: int, settings: dict[str, Any]) -> Self:
         """Builds the model whose `settings` a run has stored. The caller loads its weights."""
+
+    @classmethod
+    def suited(cls, recipe: Recipe) -> Recipe:
+        """The recipe without what makes no sense for this task."""
+        return recipe
 
     def settings(self) -> dict[str, Any]:
         return {}
@@ -93,8 +112,10 @@ class Task(ABC):
         """What the report needs of the teacher and the whole data, which may both be gone later."""
         return {}
 
+    def doubt_labels(self, data: TrainingData, teacher: TeacherOutputs | None, recipe: Recipe) -> dict[str, Any]:
+        """As `diagnose`, once the student has trained."""
+        return {}
+
     @abstractmethod
-    def analyse(
-        self, classes: list[str], sample: Sample, outputs: Outputs, scorer: Scorer, diagnostics: dict[str, Any]
-    ) -> dict[str, Any]:
-        """The report's sections for this task, from the `outputs` for the sample's validation photos."""
+    def analyse(self, answers: ValidationAnswers, scorer: Scorer, diagnostics: dict[str, Any]) -> dict[str, Any]:
+        """The report's sections for this task."""

@@ -1,6 +1,7 @@
 """How much accuracy a converted model loses, judged on more than a small validation set can show."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -9,9 +10,11 @@ import torch
 
 from edgekit.data.augment import as_images, as_pixels, random_views
 from edgekit.data.dataset import NO_LABEL
+from edgekit.data.label_sets import label_lists
 from edgekit.data.sample import Sample
+from edgekit.evaluation.probes import is_significant
 from edgekit.evaluation.statistics import interval95
-from edgekit.runtime.arrays import Floats, Indices, Outputs, Pixels
+from edgekit.runtime.arrays import Flags, Floats, Indices, Outputs, Pixels
 from edgekit.runtime.engines.base import Runner
 from edgekit.runtime.inputs.photos import Preprocessing, prepared
 from edgekit.runtime.scoring.decision import TopClass
@@ -21,6 +24,8 @@ from edgekit.tasks.head_update import HeadUpdate, held_out
 
 _VIEWS_WANTED, _MOST_VIEWS_EACH = 2000, 8
 _FEWEST_PHOTOS = 100
+CLASS_DROP_FACTOR = 10  # one class may lose so many times the limit, in points of recall
+_LEAST_CHANCE_LOSS = 0.002
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,14 @@ class Comparison:
     drop: float
     drop_ci95: float
     changed_photos: int
+    class_drop: float = 0.0  # the largest loss of recall in one class that is not chance
+
+    @property
+    def limit_needed(self) -> float:
+        return max(self.drop, self.class_drop / CLASS_DROP_FACTOR)
 
     def within(self, max_drop: float) -> bool:
-        return self.drop <= max_drop
+        return self.limit_needed <= max_drop
 
     def is_conclusive(self, max_drop: float) -> bool:
         """Whether the whole interval lies on one side of the limit."""
@@ -72,7 +82,9 @@ class Evidence:
         return cls(
             views=np.concatenate([photos, *views]),
             photo=np.tile(np.arange(len(photos)), rounds),
-            labels=np.tile(np.concatenate([sample.val_labels, np.full(borrowed, NO_LABEL)]), rounds),
+            labels=np.concatenate(
+                [sample.val_labels, np.full((borrowed, *sample.val_labels.shape[1:]), NO_LABEL)] * rounds
+            ),
             val_count=val_count,
             scorer=scorer,
             decision=decision,
@@ -90,7 +102,7 @@ class Evidence:
 
     def compare(self, outputs: Outputs, reference: Outputs) -> Comparison:
         """Both are for all views, and `reference` is the float model's."""
-        changed = self.decision.decide(outputs.probabilities) != self.decision.decide(reference.probabilities)
+        changed = self.decision.differs(outputs.probabilities, reference.probabilities)
         share = float(self.decision.is_right(outputs.probabilities, self.labels)[: self.val_count].mean())
         drop, drop_ci95 = self._drop(outputs, reference)
         return Comparison(
@@ -100,14 +112,38 @@ class Evidence:
             drop=round(drop, 2),
             drop_ci95=round(drop_ci95, 2),
             changed_photos=len(set(self.photo[changed].tolist())),
+            class_drop=round(self._class_drop(outputs, reference), 2),
         )
+
+    @property
+    def _is_labelled(self) -> Flags:
+        known: Flags = (self.labels != NO_LABEL).reshape(len(self.labels), -1).all(1)
+        return known
+
+    def _class_drop(self, outputs: Outputs, reference: Outputs) -> float:
+        """A rare class can lose most of its recall while the accuracy hardly moves."""
+        known, views_each = self._is_labelled, len(self.photo) / (self.photo.max() + 1)
+        before, after = (self.decision.answers(each.probabilities[known]) for each in (reference, outputs))
+        photos, lost, gained = (defaultdict[int, float](float) for _ in range(3))
+        for truth, had, has in zip(label_lists(self.labels[known]), before, after, strict=True):
+            for label in truth:
+                photos[label] += 1 / views_each
+                lost[label] += (label in had and label not in has) / views_each
+                gained[label] += (label in has and label not in had) / views_each
+        all_photos, all_lost, drops = sum(photos.values()), sum(lost.values()), [0.0]
+        for label, count in photos.items():
+            chance = max((all_lost - lost[label]) / max(all_photos - count, 1), _LEAST_CHANCE_LOSS)
+            net = lost[label] - gained[label]
+            if round(net) > 0 and is_significant(round(net), round(count), min(chance, 1), len(photos)):
+                drops.append(100 * net / count)
+        return max(drops)
 
     def _drop(self, outputs: Outputs, reference: Outputs) -> tuple[float, float]:
         """The loss in points, and half the width of its 95% interval."""
         # The float model is calibrated, so a changed answer costs, on average, the gap between the two
         # probabilities. That is far steadier than counting the few labelled answers that flip.
         costs = self.decision.cost_of_change(outputs.probabilities, reference.probabilities)
-        estimate, known = _mean_with_interval(costs, self.photo), self.labels != NO_LABEL
+        estimate, known = _mean_with_interval(costs, self.photo), self._is_labelled
         was_right, is_right = (self.decision.is_right(o.probabilities, self.labels) for o in (reference, outputs))
         counted, counted_ci95 = _mean_with_interval((was_right.astype(float) - is_right)[known], self.photo[known])
         # The labels may show that the estimate is too kind.

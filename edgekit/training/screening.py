@@ -49,7 +49,7 @@ class Screening:
 
     @staticmethod
     def is_possible(data: TrainingData) -> bool:
-        return bool(np.bincount(data.labels[data.train]).max() >= _FEWEST_EACH)
+        return not data.is_multilabel and bool(np.bincount(data.labels[data.train]).max() >= _FEWEST_EACH)
 
     def harmful_augmentations(self, augment: AugmentSettings) -> dict[str, Any]:
         """The `augment` keys to change. It says why for each."""

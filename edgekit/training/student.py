@@ -16,7 +16,7 @@ from edgekit import distributed
 from edgekit.data.augment import as_images, cut_mixed, random_views, resized, to_device
 from edgekit.data.dataset import TrainingData
 from edgekit.data.sample import SUSPECT_SAMPLE, TRAIN_SAMPLE, VAL_SAMPLE
-from edgekit.data.splits import balanced_order, with_rare_repeated
+from edgekit.data.splits import balanced_order
 from edgekit.evaluation.metrics import Validation
 from edgekit.methods.distillation import Distillation
 from edgekit.models.backbones import RANDOM
@@ -76,7 +76,7 @@ class StudentTraining:
         device: torch.device,
     ) -> None:
         self._data, self._teacher, self._recipe, self._device = data, teacher, recipe, device
-        self._labels = torch.from_numpy(data.labels)
+        self._labels = torch.from_numpy(data.targets)
         self._history = History()
         torch.manual_seed(recipe.seed)
         example = teacher.scores(data.train[:1], device) if teacher else None
@@ -169,7 +169,7 @@ class StudentTraining:
         """Called once the start has been measured."""
 
     def _refit_head(self) -> None:
-        teacher = self._teacher
+        teacher = None if self._data.is_multilabel else self._teacher
         if teacher and self._recipe.losses.feature and self._history.teacher_dismissed_after is None:
             load = partial(model_inputs, self._data, self._device)
             features = apply(self._student.features, load, self._known()[0][:_PHOTOS_FOR_SCALE], self._compute)
@@ -179,8 +179,10 @@ class StudentTraining:
     def _known(self) -> tuple[Indices, Indices]:
         """Rows with their labels, the teacher's sure guesses included. Any prefix is class-balanced."""
         data, teacher = self._data, self._teacher
-        rows, labels = (teacher.known_rows, teacher.known_labels) if teacher else (data.train, data.labels[data.train])
-        order = balanced_order(labels, self._recipe.seed)[: max(_PHOTOS_FOR_HEADS, 4 * len(data.classes))]
+        rows, labels = (teacher.known_rows, teacher.known_labels) if teacher else (data.train, data.targets[data.train])
+        order = balanced_order(data.labels[rows] if data.is_multilabel else labels, self._recipe.seed)[
+            : max(_PHOTOS_FOR_HEADS, 4 * len(data.classes))
+        ]
         return rows[order], labels[order]
 
     def _sample_features(
@@ -203,7 +205,7 @@ class StudentTraining:
         photos = (
             2 * val
             + min(train, _PHOTOS_FOR_SCALE)
-            + min(val, VAL_SAMPLE)
+            + val
             + (train if self._data.is_scarce else min(train, max(TRAIN_SAMPLE, 4 * len(self._data.classes))))
         )
         if self._recipe.report:
@@ -212,9 +214,7 @@ class StudentTraining:
 
     def _rows(self) -> Indices:
         data, is_taught = self._data, self._history.teacher_dismissed_after is None
-        return np.concatenate(
-            [with_rare_repeated(data.train, data.labels), data.unlabelled[: None if is_taught else 0]]
-        )
+        return np.concatenate([data.epoch_rows, data.unlabelled[: None if is_taught else 0]])
 
     def _batches(self, random: np.random.Generator) -> Indices:
         return shuffled(self._rows(), self._recipe.train.batch_size)(random)

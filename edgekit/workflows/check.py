@@ -48,11 +48,12 @@ def check(
     settings = load_recipe(
         recipe, {**(overrides or {}), **({"data.label_column": label_column} if label_column else {})}
     )
-    survey = SURVEYS[settings.task](DataRequest(root, settings.preprocessing, settings.data, settings.seed, None))
+    step = 16 if settings.student.reshape else None  # thumbnails are the same for any step
+    survey = SURVEYS[settings.task](DataRequest(root, settings.preprocessing, settings.data, settings.seed, None, step))
     splits = survey.splits | ({"novel": by_class_layout["novel"]} if by_class_layout else {})
     counts = {
-        split: dict.fromkeys((p.label for p in photos), 0)
-        | Counter(p.label for p in photos if p.path not in survey.unreadable)
+        split: dict.fromkeys((name for p in photos for name in p.names), 0)
+        | Counter(name for p in photos if p.path not in survey.unreadable for name in p.names)
         for split, photos in splits.items()
         if photos
     }
@@ -73,14 +74,14 @@ def check(
         conflicts=[paths(group) for group in copies if len({folded(p.label) for _, p in group if p.label}) > 1],
         across_splits=[paths(group) for group in copies if len({split for split, _ in group}) > 1],
         duplicates=[paths(group) for group in copies],
-        remarks=[*survey.data.remarks, *_remarks(counts)],
+        remarks=[*survey.data.remarks, *_remarks(counts, repeats_rare=not survey.data.is_multilabel)],
     )
 
 
-def _remarks(counts: dict[str, dict[str, int]]) -> Iterator[str]:
+def _remarks(counts: dict[str, dict[str, int]], *, repeats_rare: bool) -> Iterator[str]:
     train = next(iter(counts.values()))
     rarest, commonest = min(train, key=train.__getitem__), max(train, key=train.__getitem__)
-    if train[commonest] >= _IMBALANCE_WORTH_SAYING * max(train[rarest], 1):
+    if repeats_rare and train[commonest] >= _IMBALANCE_WORTH_SAYING * max(train[rarest], 1):
         yield f"'{commonest}' has {train[commonest]} photos, '{rarest}' {train[rarest]}. Training repeats rare ones."
     for split in ("val", "test") if "base" not in counts else ():
         ours, theirs = ({folded(name): name for name in own} for own in (train, counts.get(split, train)))

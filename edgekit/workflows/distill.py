@@ -9,12 +9,12 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import numpy as np
 import torch
 
 from edgekit import distributed
 from edgekit.data.dataset import announce
 from edgekit.data.loading import SURVEYS, DataRequest
+from edgekit.evaluation.class_figures import ClassFigures
 from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
 from edgekit.progress import progress
@@ -43,7 +43,7 @@ _ROOM_FOR_CROPS = 1.4  # the cached side over the student's
 
 
 @dataclass(frozen=True)
-class DistillResult:
+class DistillResult(ClassFigures):
     run: Path
     report: Path | None
     classes: list[str]
@@ -143,7 +143,7 @@ def _claim(folder: Path, force: bool, held: ExitStack) -> None:
 
 def _prepare(root: Path, folder: Path, recipe: Recipe, deadline: float | None) -> TrainingJob:
     """Reads the data and builds the student. Both come before the teacher, so that a mistake shows at once."""
-    device, student, task_type = pick_device(recipe.train.device), recipe.student, TASKS[recipe.task]
+    device, student = pick_device(recipe.train.device), recipe.student
     source = find_source("student", student.model, student.weights, student.attention, student.pool)
     plan = plan_teacher(recipe, device, lambda path: Run(path).as_teacher())
     keep_freed_memory()
@@ -158,6 +158,8 @@ def _prepare(root: Path, folder: Path, recipe: Recipe, deadline: float | None) -
     recipe = recipe.changed(
         {"student": {"size": spelled(shape), "reshape": False}, "data": {"fit": fit, "margin": margin}}
     )
+    task_type = TASKS["multilabel" if data.is_multilabel else recipe.task]
+    recipe = task_type.suited(recipe)
     plan = plan and replace(plan, proportions=shape)
     log.info("Training on %s", device)
     torch.manual_seed(recipe.seed)
@@ -192,10 +194,10 @@ def _train_and_save(job: TrainingJob, folder: Path, started: float) -> DistillRe
     saved, seconds = distributed.on_main_process(save), monotonic() - started
     if recipe.train.minutes and seconds > 1.05 * 60 * recipe.train.minutes:
         log.warning("This took %.0f s: loading and decoding alone nearly filled --minutes. Allow more time.", seconds)
-    commonest = 100 * np.bincount(data.labels[data.val]).max() / len(data.val)
-    if not saved.val_episodes and saved.val_top1 <= round(commonest, 2) < 100:
-        log.warning("Training failed: always giving the same answer would score %.1f%%, which is no worse.", commonest)
+    if saved.figures and saved.figures.failed:
+        log.warning("Training failed: always giving the same answer would be no worse.")
     return DistillResult(
+        **vars(saved.figures or ClassFigures()),
         run=folder,
         report=folder / REPORT if recipe.report and (folder / REPORT).exists() else None,
         classes=data.classes + data.val_classes,

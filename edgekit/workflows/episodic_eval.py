@@ -13,7 +13,7 @@ from edgekit.data.readers.columns import ColumnChoice
 from edgekit.data.readers.layouts import evaluation_part, find_splits
 from edgekit.runtime.engines.base import EngineOptions
 from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.inputs.labels import LabelledPhoto
+from edgekit.runtime.inputs.labels import LabelledPhoto, refuse_several_labels
 from edgekit.runtime.logs import log
 from edgekit.runtime.model import Model
 
@@ -42,6 +42,7 @@ def evaluate_episodes(
     if way < 2 or shot < 1 or count < 1 or seed < 0:
         raise EdgekitError("--way must be 2 or more, --shot and --episodes 1 or more, and --seed 0 or more.")
     photos, held_out = _novel_photos(model, root, choice)
+    refuse_several_labels(photos, "an episode")
     decoded = decode_cached([photo.path for photo in photos], model.preprocessing)
     report_unreadable(decoded.unreadable)
     readable = np.flatnonzero([photo.path not in decoded.unreadable for photo in photos])

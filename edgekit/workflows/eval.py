@@ -1,19 +1,22 @@
 """`edgekit eval`."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import overload
+from typing import NamedTuple, overload
 
 import numpy as np
 
 from edgekit.data.readers.columns import ColumnChoice
 from edgekit.data.readers.layouts import evaluation_part, unused_files
-from edgekit.evaluation.statistics import calibration_error, interval95
+from edgekit.evaluation.class_figures import ClassFigures, class_figures, class_scores
+from edgekit.evaluation.statistics import bounds95, calibration_error, interval95
 from edgekit.progress import progress
 from edgekit.reporting.records import record_measurement
+from edgekit.runtime.arrays import Floats
 from edgekit.runtime.bundle.reading import Bundle
 from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.inputs.labels import match_classes
+from edgekit.runtime.inputs.labels import LabelledPhoto, match_classes, refuse_several_labels
 from edgekit.runtime.logs import log
 from edgekit.runtime.predictor import Predictor
 from edgekit.workflows.episodic_eval import EpisodesResult, evaluate_episodes
@@ -21,16 +24,18 @@ from edgekit.workflows.opening import open_model
 
 
 @dataclass(frozen=True)
-class EvalResult:
+class EvalResult(ClassFigures):
     top1: float  # percent
-    ci95: float  # points
+    ci95: float  # half the width of the 95% interval, in points
+    bounds95: tuple[float, float]
     count: int
     ece: float  # the expected calibration error, in points
     unknown: float  # percent flagged
     folder: Path
     held_out: bool  # false if the folder may hold photos that the model trained on
     skipped: int  # unreadable files
-    per_class: dict[str, float]
+    per_class: dict[str, float]  # recall
+    per_class_precision: dict[str, float | None]
     engine: str
     stands_in_for: str | None
 
@@ -74,36 +79,63 @@ def eval(
     folder, photos = part.path, match_classes(part.photos(), opened.classes, str(model))
     for remark in unused_files(folder, [photo.path for photo in photos]):
         log.warning("%s", remark)
+    if not opened.decision.is_multilabel:
+        refuse_several_labels(photos, str(model))
     predictor = Predictor(opened, threads)
-    outcomes: dict[str, list[bool]] = {}
-    answers = []
-    with progress(f"Evaluating {len(photos)} photos", len(photos)) as show:
-        predictions = predictor.stream([photo.path for photo in photos])
-        for done, (photo, prediction) in enumerate(zip(photos, predictions, strict=True), 1):
-            if prediction.error is None:
-                outcomes.setdefault(photo.label, []).append(prediction.label == photo.label)
-                answers.append((prediction.confidence, prediction.label == photo.label, prediction.unknown))
-            else:
-                log.warning("Skipping %s: %s", photo.path, prediction.error)
-            show(done)
-    count = len(answers)
-    if not count:
+    if not (answers := list(_answers(predictor, photos))):
         raise EdgekitError(f"No photo in {folder} can be read.")
-    confidences, correct, flagged = np.array(answers).T
-    share = float(correct.mean())
+    truth, given, correct, confidences, flagged, probabilities = zip(*answers, strict=True)
+    count, share, scores = len(answers), float(np.mean(correct)), class_scores(opened.classes, truth, given)
     result = EvalResult(
+        **vars(
+            class_figures(
+                opened.classes, truth, given, np.array(probabilities) if opened.decision.is_multilabel else None
+            )
+        ),
         top1=round(100 * share, 2),
         ci95=round(interval95(share, count), 2),
+        bounds95=bounds95(100 * share, count),
         count=count,
-        ece=calibration_error(confidences, correct),
-        unknown=round(100 * float(flagged.mean()), 2),
+        ece=calibration_error(np.array(confidences), np.array(correct)),
+        unknown=round(100 * float(np.mean(flagged)), 2),
         folder=folder,
         held_out=held_out,
         skipped=len(photos) - count,
-        per_class={name: round(100 * sum(hits) / len(hits), 2) for name, hits in outcomes.items()},
+        per_class=dict(sorted((score.name, score.recall) for score in scores)),
+        per_class_precision={score.name: score.precision for score in sorted(scores, key=lambda score: score.name)},
         engine=predictor.runner.engine,
         stands_in_for=predictor.runner.stands_in_for,
     )
     if held_out and isinstance(opened, Bundle):
         record_measurement(opened, "eval", asdict(result))
     return result
+
+
+class _Answer(NamedTuple):
+    truth: list[int]
+    given: list[int]
+    is_right: bool
+    confidence: float
+    unknown: bool
+    probabilities: Floats | None  # kept only for a multi-label model
+
+
+def _answers(predictor: Predictor, photos: list[LabelledPhoto]) -> Iterator[_Answer]:
+    """For each readable photo."""
+    position = {name: label for label, name in enumerate(predictor.classes)}
+    with progress(f"Evaluating {len(photos)} photos", len(photos)) as show:
+        predictions = predictor.stream([photo.path for photo in photos])
+        for done, (photo, answer) in enumerate(zip(photos, predictions, strict=True), 1):
+            show(done)
+            if answer.label is None:
+                log.warning("Skipping %s: %s", photo.path, answer.error)
+                continue
+            given = [answer.label] if answer.labels is None else answer.labels
+            yield _Answer(
+                truth=[position[name] for name in photo.names],
+                given=[position[name] for name in given],
+                is_right=answer.label in photo.names if photo.names else not given,
+                confidence=answer.confidence,
+                unknown=answer.unknown,
+                probabilities=None if answer.labels is None else answer.probabilities,
+            )

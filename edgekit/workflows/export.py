@@ -7,11 +7,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
 
+from edgekit.data.label_sets import label_lists
+from edgekit.evaluation.class_figures import ClassFigures
 from edgekit.evaluation.open_set import UNKNOWN_RATE
+from edgekit.evaluation.thresholds import RecallOutcome
+from edgekit.exporting.assessment import assess
 from edgekit.exporting.bundling import write_bundle
 from edgekit.exporting.options import ExportOptions
 from edgekit.exporting.precision import Candidate
 from edgekit.exporting.preparation import prepare_search, write_score_graph
+from edgekit.exporting.recall import RecallGoals, goals_by_class
 from edgekit.exporting.targets import Target
 from edgekit.exporting.targets.conversion import ConvertedModel
 from edgekit.remote.device import Device, reach
@@ -33,7 +38,7 @@ BUNDLES_FOLDER = Path("bundles")
 
 
 @dataclass(frozen=True)
-class ExportResult:
+class ExportResult(ClassFigures):
     bundle: Path
     target: str
     app: Path | None  # the library to drop into an app
@@ -41,6 +46,7 @@ class ExportResult:
     precision: str
     val_top1: float  # percent, from the written file
     val_count: int
+    recalls: list[RecallOutcome]
     size_mb: float
     candidates: list[Candidate]
     verified_with: str | None  # the engine; None if only a stand-in has run the bundle
@@ -57,6 +63,7 @@ def export(
     precision: str = "auto",
     max_drop: float = 0.5,
     unknown_rate: float = UNKNOWN_RATE,
+    recall: RecallGoals | None = None,
     calibration: str | Path | None = None,
     data: str | Path | None = None,
     architecture: str | None = None,
@@ -69,6 +76,7 @@ def export(
 
     `run` defaults to the newest under ./runs. `calibration` is a folder of unlabelled photos from the field.
     `app`, which is "android", "ios" or "web", adds a library for that platform, and implies the target.
+    `recall`, such as {"defect": 95}, fits thresholds that find so many percent of these classes.
     About `unknown_rate` percent of genuine photos will be flagged as unknown.
     With `device`, such as "ssh://user@host", timings there choose the precision, and the bundle is verified there.
     `run` may also be a fine-tuned timm checkpoint. That needs `data`, its class folders, and, unless a
@@ -82,6 +90,7 @@ def export(
         precision=precision,
         max_drop=max_drop,
         unknown_rate=unknown_rate,
+        recall=recall,
         calibration=calibration,
     )
     source = _checked_source(run, has_data=data is not None, describes_checkpoint=bool(architecture or size))
@@ -100,24 +109,36 @@ def export(
                 source, Path(data), Path(scratch), architecture=architecture, size=size, label_column=label_column
             )
         opened = Run(source if data is None else scratch)
+        goals = goals_by_class(options.recall, opened, label_lists(opened.sample().val_labels))
         task = opened.task()
         head_files = write_score_graph(task, options, Path(scratch))
         search = prepare_search(opened, task, options, head_files, Path(scratch))
         search.device_timer = partial(_time_on, board, opened.preprocessing.shape) if board else None
         selection = search.decide(options.precision)
+        assessment = assess(opened, selection.file.open_runner(), search.evidence, goals, options.unknown_rate)
         with staged(folder, MANIFEST) as staging:
-            write_bundle(staging, opened, options, evidence=search.evidence, selection=selection, head_files=head_files)
+            write_bundle(
+                staging,
+                opened,
+                options,
+                evidence=search.evidence,
+                selection=selection,
+                assessment=assessment,
+                head_files=head_files,
+            )
             verified_with = _verified(Bundle(staging, options.target.stand_in), board)
     _warn_if_over_budget(opened, options.target, selection.chosen)
     if data is None:
-        record_export(source, Bundle(folder))
+        record_export(source, Bundle(folder), verified_with)
     return ExportResult(
+        **vars(assessment.figures),
+        recalls=assessment.recalls,
         bundle=folder,
         target=options.target.name,
         app=folder / options.app.name if options.app else None,
         profile=options.profile.name,
         precision=selection.chosen.precision,
-        val_top1=selection.chosen.accuracy.val_top1,
+        val_top1=assessment.top1,
         val_count=search.evidence.val_count,
         size_mb=selection.chosen.size_mb,
         candidates=selection.candidates,

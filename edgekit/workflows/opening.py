@@ -8,11 +8,7 @@ from edgekit.runtime.engines.base import EngineOptions, EngineUnavailable, Model
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.logs import log
 from edgekit.runtime.model import Model
-from edgekit.runtime.storage.documents import MANIFEST, RUN_FILE
-
-
-def is_run(folder: Path) -> bool:
-    return (folder / RUN_FILE).exists() and not (folder / MANIFEST).exists()
+from edgekit.runtime.storage.documents import MANIFEST, RUN_FILE, is_run
 
 
 def open_model(path: str | Path) -> Model:

@@ -88,16 +88,17 @@ def train_by_distillation(job: TrainingJob) -> Trained:
         plan, validation = teacher.plan, job.task.validate_teacher(teacher, job.data, job.recipe)
         record = TeacherRecord(plan.name, plan.size, plan.tune_epochs, validation.top1)
         log.info("Teacher: validation %.1f%%", validation.top1)
-    diagnostics = job.diagnose(teacher) if teacher else None  # now, so that a time budget counts it
+    diagnostics = job.diagnose(teacher)  # now, so that a time budget counts it
     training = (TransformerTraining if is_gentle else StudentTraining)(
         job.task.classifier, job.data, teacher, job.recipe, job.device
     )
     if teacher:
         job.task.use_projection(training.method.to_features)
     history = training.run(job.checkpoint, job.deadline, job.validate, validation)
-    return Trained(
-        job, job.metrics(history, history.epochs[-1].val_top1 or 0.0, record), diagnostics or job.diagnose(None)
-    )
+    if job.recipe.report:
+        judge = teacher if history.teacher_dismissed_after is None else None
+        diagnostics |= job.task.doubt_labels(job.data, judge, job.recipe)
+    return Trained(job, job.metrics(history, history.epochs[-1].val_top1 or 0.0, record), diagnostics)
 
 
 def train_on_episodes(job: TrainingJob) -> Trained:
@@ -143,8 +144,9 @@ def _adapted(job: TrainingJob, fitting: TeacherFitting) -> TrainingJob:
 
 
 def _for_whole_frames(job: TrainingJob) -> TrainingJob:
-    log.info("What decides the class may be small, so no view is cropped or mixed with another.")
-    return job.with_recipe(job.recipe.changed({"augment": {"min_crop": 1, "cutmix": 0}, "losses.local": 0}))
+    log.info("What decides a label may be small, so no view is cropped or mixed with another.")
+    local = job.recipe.losses.local if job.data.is_multilabel else 0  # with one label, it asks that of every place
+    return job.with_recipe(job.recipe.changed({"augment": {"min_crop": 1, "cutmix": 0}, "losses.local": local}))
 
 
 def _without_pretrained_knowledge(recipe: Recipe, student: Classifier) -> dict[str, Any]:

@@ -26,6 +26,7 @@ fun main(arguments: Array<String>) {
             .put("cropped", JSONArray(Preprocessing(input.width, input.height, "crop", 0.1, 128).prepare(photo).map { it.toUByte().toInt() }))
             .put("names", JSONArray(prediction.labels.map { it.name }))
             .put("confidences", JSONArray(prediction.labels.map { it.confidence.toDouble() }))
+            .put("chosen", JSONArray(prediction.chosen.map { it.name }))
             .put("unknown", prediction.unknown)
             .put("passed", SelfTest(checks).passed)
         System.out.write("$result\n".toByteArray())

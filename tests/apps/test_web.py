@@ -71,3 +71,22 @@ def test_the_self_test_notices_a_wrong_crop(page, open_demo, run, tmp_path):
     manifest.write_text(manifest.read_text().replace('"crop"', '"pad"'))
     open_demo(bundle)
     assert page.inner_text("#test").startswith("Self-test failed")
+
+
+@pytest.mark.parametrize("kind", ["wide", "multilabel"])
+def test_the_page_applies_thresholds(kind, page, open_demo, frames, mosaics, request, tmp_path):
+    recall, files = (
+        ({"defect": 95}, frames.glob("test/*/[01].png")) if kind == "wide" else (None, mosaics.glob("*/1-?.png"))
+    )
+    run = request.getfixturevalue(f"{kind}_run")
+    bundle = edgekit.export(
+        run, app="web", precision="fp32", recall=recall, unknown_rate=0, out=tmp_path / "bundle"
+    ).bundle
+    open_demo(bundle)
+    assert page.inner_text("#test") == "Self-test passed"
+    for expected in edgekit.predict(bundle, *files):
+        page.evaluate("document.getElementById('result').hidden = true")
+        page.set_input_files("#file", expected.path)
+        expect(page.locator("#result")).to_be_visible()
+        names = [expected.label] if expected.labels is None else expected.labels or ["No label"]
+        assert sorted(page.inner_text("#label").split(", ")) == sorted(names)

@@ -7,6 +7,9 @@ FILE_NAMES = (
     *("picture", "imageid", "id"),
 )
 LABEL_NAMES = ("label", "labels", "class", "classname", "labelname", "category", "species", "target", "choice")
+PLURAL_LABEL_NAMES = ("labels", "tags", "classes", "categories", "choices")
+# What `predict --csv` writes beside the label.
+PREDICTION_NAME = re.compile(r"confidence|unknown|error|top\d+(confidence)?")
 SPLIT_NAMES = ("split", "set", "subset", "partition")
 # A column of true and false: the splits that those stand for.
 SPLIT_FLAGS = {

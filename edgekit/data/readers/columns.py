@@ -1,5 +1,6 @@
 """Which columns of a table hold the file, the label, the split and the specimen."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +10,8 @@ from edgekit.data.readers.column_names import (
     FILE_NAMES,
     GROUP_NAME,
     LABEL_NAMES,
+    PLURAL_LABEL_NAMES,
+    PREDICTION_NAME,
     SPLIT_FLAGS,
     SPLIT_NAMES,
     simplified,
@@ -16,6 +19,7 @@ from edgekit.data.readers.column_names import (
 from edgekit.data.readers.finder import PhotoFinder, has_photo_suffix
 from edgekit.data.readers.tables import Row, Table
 from edgekit.runtime.errors import EdgekitError
+from edgekit.runtime.inputs.cells import LABEL_SEPARATOR, from_cell
 from edgekit.runtime.inputs.class_folders import split_named
 from edgekit.runtime.inputs.labels import folded, some_of, tidied
 from edgekit.settings.recipe import DataSettings
@@ -40,6 +44,7 @@ class Labels(NamedTuple):
     values: list[str] | None  # for each row, and empty where it has none; None if the table holds no labels
     columns: list[int]
     is_guess: bool = False  # the column's name does not say that it holds labels
+    sets: list[list[str]] | None = None  # for each row, where a photo may have several labels or none
 
 
 def file_column(table: Table, choice: ColumnChoice, finder: PhotoFinder) -> int:
@@ -87,6 +92,7 @@ def label_column(table: Table, choice: ColumnChoice, taken: Collection[int | Non
         return Labels(None, []) if choice.label == FOLDER else _labels_in(table, _named(table, choice.label))
     free = {index: simplified(name) for index, name in enumerate(table.header) if index not in taken}
     named = [index for known in LABEL_NAMES for index, name in free.items() if name == known]
+    named = named or [index for index, name in free.items() if name in PLURAL_LABEL_NAMES]
     if named and free[named[0]] == "label" and "class" not in free.values():
         named = [index for index in named if free[index] in ("label", "labelname", "classname")]
     others = [
@@ -95,10 +101,15 @@ def label_column(table: Table, choice: ColumnChoice, taken: Collection[int | Non
         if any(table.column(index)) and not (BOOKKEEPING_NAME.fullmatch(name) or GROUP_NAME.fullmatch(name))
     ]
     flags = [index for index in others if None not in map(_flag, set(table.column(index)))]
-    if not named and len(flags) > 1 and any(sum(bool(_flag(row.cells[i])) for i in flags) == 1 for row in table.rows):
-        return Labels([_ticked(table, row, flags) for row in table.rows], flags)
     # A measurement or a caption differs from row to row.
     candidates = named or [index for index in others if len(set(table.column(index))) <= max(len(table.rows) / 2, 4)]
+    ticked = [_ticked(table, row, flags) for row in table.rows] if not named and len(flags) > 1 else []
+    if any(len(names) > 1 for names in ticked):
+        if set(candidates) - set(flags):  # the flags may only describe the photos
+            raise _ambiguous(table, "holds the labels", candidates, "--label-column NAME")
+        return Labels(list(map(LABEL_SEPARATOR.join, ticked)), flags, sets=ticked)
+    if any(ticked):
+        return Labels(["".join(names) for names in ticked], flags)
     if not candidates:
         return Labels(None, [])
     if not all(same_partition(table.column(candidates[0]), table.column(index)) for index in candidates[1:]):
@@ -116,7 +127,7 @@ def group_columns(table: Table, choice: ColumnChoice, taken: Collection[int | No
     for index, name in enumerate(map(simplified, table.header)):
         pairs = [(cell, label) for cell, label in zip(table.column(index), labels, strict=True) if cell and label]
         values = len({cell for cell, _ in pairs})
-        if index in taken or not len(set(labels) - {""}) < values < len(pairs):
+        if index in taken or PREDICTION_NAME.fullmatch(name) or not len(set(labels) - {""}) < values < len(pairs):
             continue
         is_nested = len(set(pairs)) == values and 2 * len(set(labels)) <= values <= len(pairs) / 1.5
         if GROUP_NAME.fullmatch(name) or (is_nested and name not in LABEL_NAMES):
@@ -136,21 +147,29 @@ def _holds_splits(cells: list[str]) -> bool:
 
 
 def _labels_in(table: Table, index: int) -> Labels:
-    return Labels(["" if cell.lower() in _MISSING or cell == "NA" else cell for cell in table.column(index)], [index])
+    values = ["" if cell.lower() in _MISSING or cell == "NA" else from_cell(cell) for cell in table.column(index)]
+    sets = [[name for part in re.split("[|;]", value) if (name := part.strip())] for value in values]
+    together, alone = (
+        {folded(name) for own in sets if (len(own) > 1) == many for name in own} for many in (True, False)
+    )
+    # A class may be called "Fruit|Apple". Then no row is labelled with a part of that name alone.
+    is_plural = simplified(table.header[index]) in PLURAL_LABEL_NAMES
+    is_multilabel = together and (is_plural or together & alone or _parts_swap_places(sets))
+    return Labels(values, [index], sets=sets if is_multilabel else None)
+
+
+def _parts_swap_places(sets: list[list[str]]) -> bool:
+    """In a path through a hierarchy, a name never comes both first and last."""
+    return bool({own[0] for own in sets if len(own) > 1} & {own[-1] for own in sets if len(own) > 1})
 
 
 def _flag(cell: str) -> bool | None:
     return _ONE_HOT.get(tidied(cell).lower())
 
 
-def _ticked(table: Table, row: Row, columns: list[int]) -> str:
+def _ticked(table: Table, row: Row, columns: list[int]) -> list[str]:
     names = [table.header[index] for index in columns if _flag(row.cells[index])]
-    if len(names) > 1:
-        raise EdgekitError(
-            f"{table.path}, line {row.line}, marks {some_of(names)}, and a photo takes one label. "
-            "If one column holds the labels, choose it with --label-column NAME."
-        )
-    return names[0] if names and names[0] != "Unlabeled" else ""  # Roboflow's column for photos without a label
+    return [name for name in names if name != "Unlabeled"]  # Roboflow's column for photos without a label
 
 
 def _named(table: Table, name: str | None) -> int:

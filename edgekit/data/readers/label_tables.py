@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from edgekit.data.readers.columns import (
@@ -41,27 +42,37 @@ def read_labels(path: Path, finder: PhotoFinder, choice: ColumnChoice, split: st
     split_index, splits = split_column(table, choice, file)
     splits = splits or [split] * len(table.rows)
     labels = label_column(table, choice, {file, split_index})
+    is_used = [True] * len(splits) if labels.sets or labels.values is None else list(map(bool, labels.values))
     paths = [
-        finder.find(row.cells[file], own.replace(UNSPLIT, "train"), f"{path}, line {row.line}") if is_used else ""
-        for row, own, is_used in zip(table.rows, splits, labels.values or splits, strict=True)
+        finder.find(row.cells[file], own.replace(UNSPLIT, "train"), f"{path}, line {row.line}") if used else ""
+        for row, own, used in zip(table.rows, splits, is_used, strict=True)
     ]
     spellings = labels.values or _folder_names(table, paths, finder)
-    classes = unified_classes(filter(None, spellings), path, remarks)
-    groups = group_columns(table, choice, {file, split_index, *labels.columns}, spellings)
+    sets = labels.sets or [[spelling] if spelling else [] for spelling in spellings]
+    classes = unified_classes((name for names in sets for name in names), path, remarks)
+    groups = group_columns(table, choice, {file, split_index, *labels.columns}, [own[0] if own else "" for own in sets])
     photos: dict[str, dict[str, tuple[int, LabelledPhoto]]] = {}
-    for row, photo_path, own, spelling in zip(table.rows, paths, splits, spellings, strict=True):
-        if spelling:
+    for row, photo_path, own, names in zip(table.rows, paths, splits, sets, strict=True):
+        if names or labels.sets:
             ties = tuple(f"{table.header[i]}={folded(tidied(row.cells[i]))}" for i in groups if row.cells[i])
-            photo = LabelledPhoto(photo_path, classes[spelling], ties)
+            if labels.sets:
+                photo = LabelledPhoto.with_labels(photo_path, (classes[name] for name in names), ties)
+            else:
+                photo = LabelledPhoto(photo_path, classes[names[0]], ties)
             line, first = photos.setdefault(own, {}).setdefault(photo_path, (row.line, photo))
             if first.label != photo.label:
                 raise EdgekitError(
                     f"{path} calls {row.cells[file]} '{first.label}' in line {line} and '{photo.label}' in line "
-                    f"{row.line}. A photo takes one label."
+                    f"{row.line}. Give it one row. "
+                    "For several labels, join them with | in a column called 'labels'."
                 )
     if not photos:
         raise EdgekitError(f"{path} labels no photo. Give it a row for each, with the file and the label.")
-    _remark_on([row for row, name in zip(table.rows, spellings, strict=True) if not name], "no label", path, remarks)
+    bare = [row for row, names in zip(table.rows, sets, strict=True) if not names]
+    if not labels.sets:
+        _remark_on(bare, "no label", path, remarks)
+    elif bare:
+        remarks.append(f"{len(bare)} rows of {path} have no label, and count as showing none of the classes.")
     ordered = {
         name: sorted((photo for _, photo in own.values()), key=lambda photo: (photo.label, photo.path))
         for name, own in photos.items()
@@ -103,10 +114,11 @@ def _origin(table: Table, labels: Labels, split: int | None, groups: list[int]) 
     names = [table.header[index] for index in labels.columns]
     if labels.values is None:
         origin = f"the folders of the photos in {table.path}"
-    elif set(labels.values) <= {"", *names} and len(names) > 1:
+    elif len(names) > 1 and set(chain(*labels.sets) if labels.sets else labels.values) <= {"", *names}:
         origin = f"the 0/1 columns of {table.path}"
     else:
         origin = f"the column '{names[0]}' of {table.path}"
+    origin += ", with several labels a photo" if labels.sets else ""
     origin += "" if split is None else f", split by '{table.header[split]}'"
     return origin + "".join(f", kept together by '{table.header[index]}'" for index in groups)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from edgekit.data.readers.column_names import FILE_NAMES, LABEL_NAMES, simplified
 from edgekit.data.readers.finder import PhotoFinder, has_photo_suffix
 from edgekit.runtime.errors import EdgekitError, first_line
+from edgekit.runtime.inputs.cells import LABEL_SEPARATOR
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
 _ROWS_ABOVE_THE_DATA = 50
@@ -55,6 +56,8 @@ def _json_lines(path: Path, text: str) -> Table:
 
 
 def _as_cell(value: object) -> str:
+    if isinstance(value, list) and len(value) != 1 and all(isinstance(item, str) for item in value):
+        return LABEL_SEPARATOR.join(value)
     single = value[0] if isinstance(value, list) and len(value) == 1 else value
     return "" if single is None else single.strip() if isinstance(single, str) else json.dumps(single)
 

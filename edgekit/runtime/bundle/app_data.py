@@ -13,6 +13,7 @@ from edgekit.runtime.bundle.manifest import Manifest
 from edgekit.runtime.bundle.references import IMAGES, PIXEL_TOLERANCE, thumbnail
 from edgekit.runtime.engines.base import Runner
 from edgekit.runtime.inputs.photos import PAD_COLOUR, Preprocessing, prepare
+from edgekit.runtime.scoring.decision import DECISIONS
 from edgekit.runtime.scoring.support import SUPPORT_FILE, Scorer, Support, SupportRunner, SupportSettings, unit
 from edgekit.runtime.storage.documents import copy_files, write_json
 
@@ -51,6 +52,8 @@ def write_app_data(folder: Path, out: Path, runner: Runner, manifest: Manifest, 
             "offsets": scorer.offsets.tolist(),
             "familiarityWeights": familiarity.weights,
             "thresholds": familiarity.thresholds(support).tolist(),
+            "multilabel": DECISIONS[manifest.task].is_multilabel,
+            "classThresholds": [manifest.thresholds.get(name, 0) for name in manifest.classes],  # 0 is none
         },
         "selfTest": {
             "images": [{"file": name, "thumbnail": _thumbnail(folder / name, preprocessing)} for name in IMAGES],

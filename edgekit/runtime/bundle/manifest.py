@@ -42,6 +42,9 @@ class Accuracy:
     stands_in_for: Optional[str]
     ece: Optional[float] = None
     val_way: Optional[int] = None  # the number of classes, if the photos were one few-shot episode
+    class_drop: float = 0.0  # the largest clear loss of recall in one class
+    figures: Optional[Dict[str, Any]] = None  # balanced accuracy, the weakest classes and the like
+    recalls: List[Dict[str, Any]] = field(default_factory=list)  # what each goal of `--recall` came to
 
 
 @dataclass(frozen=True)
@@ -77,11 +80,14 @@ class Manifest:
     sensitivity: Dict[str, float]
     profile: Dict[str, Any]
     versions: Dict[str, str]
+    thresholds: Dict[str, float] = field(default_factory=dict)  # the probability from which a class is answered
     files: Dict[str, str] = field(default_factory=dict)  # the SHA-256 of each
 
     def __post_init__(self) -> None:
         if not self.model_files or (self.unknown.familiarity and not self.support):
             raise ValueError("it lacks the model file or `support`")
+        if not self.thresholds.keys() <= set(self.classes) or not all(0 < p <= 1 for p in self.thresholds.values()):
+            raise ValueError("its thresholds are not probabilities of its classes")
         if self.app and not is_inside(self.app.data):
             raise ValueError("its app lies outside the bundle")
 

@@ -13,7 +13,7 @@ from edgekit.runtime.engines import ENGINES, StandIn, open_runner, open_session
 from edgekit.runtime.engines.base import DEFAULT_OPTIONS, EngineOptions, ModelFile, Runner, Session
 from edgekit.runtime.errors import EdgekitError, look_up
 from edgekit.runtime.model import Model
-from edgekit.runtime.scoring.decision import DECISIONS
+from edgekit.runtime.scoring.decision import decision_for
 from edgekit.runtime.scoring.support import SUPPORT_FILE, Metric, Scorer, Support, SupportSettings
 from edgekit.runtime.storage.documents import MANIFEST, checked_file, reading
 
@@ -30,7 +30,7 @@ class Bundle(Model):
         self.manifest = manifest = Manifest.read(self.path)
         self.classes, self.seen_classes = manifest.classes, manifest.seen_classes
         self.preprocessing, self.unknown = manifest.preprocessing, manifest.unknown
-        self.decision = look_up("task", manifest.task, DECISIONS)
+        self.decision = decision_for(manifest.task, self.classes, manifest.thresholds)
         self.serves_threads = look_up("target", manifest.target, ENGINES).serves_threads
         self.has_prototype_classes = manifest.support is not None and manifest.support.trained != len(self.classes)
         if self.file(LABELS).read_text("utf-8").splitlines() != self.classes:

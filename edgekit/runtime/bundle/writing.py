@@ -50,7 +50,8 @@ def complete_bundle(folder: Path, runner: Runner, support: Support, manifest: Ma
 
 def save_enrolled(source: Bundle, runner: Runner, support: Support, classes: list[str], out: Path) -> None:
     """`out` must be claimed."""
-    manifest = replace(source.manifest, classes=classes, support=support.settings)
+    thresholds = source.manifest.thresholds if support.settings.trained else {}
+    manifest = replace(source.manifest, classes=classes, support=support.settings, thresholds=thresholds)
     kept = (*manifest.model_files, *manifest.head_files, *(manifest.app.sources if manifest.app else ()))
     readme = _ENROLLED_README.format(classes=len(classes), target=manifest.target, precision=manifest.precision)
     with staged(out, MANIFEST) as folder:

@@ -26,6 +26,9 @@ def main() -> None:
     predict = add("predict", _predict)
     predict.add_argument("photos", nargs="+", metavar="PHOTO_OR_FOLDER")
     predict.add_argument("--threads", type=int, default=0, help="CPU threads; 0 uses all cores")
+    predict.add_argument("--top", type=int, metavar="K", help="also list the K likeliest classes")
+    predict.add_argument("--csv", type=Path, metavar="FILE", help="also write the answers as a table")
+    predict.add_argument("--force", action="store_true", help="replace that table")
     bench = add("bench", _bench)
     bench.add_argument("others", nargs="*", metavar="BUNDLE", help="more bundles, to compare with")
     bench.add_argument("--threads", type=int, default=1, help="CPU threads; 0 uses all cores")
@@ -47,12 +50,14 @@ def main() -> None:
 
 
 def _predict(arguments: Namespace) -> int:
-    """Label photos."""
-    from edgekit.runtime.predictor import stream_predictions
+    """Label photos, or the frames of videos."""
+    from edgekit.runtime.answer_table import tabulated
+    from edgekit.runtime.predicting import stream_predictions
 
-    return text.show_predictions(
-        stream_predictions(arguments.bundle, arguments.photos, arguments.threads), arguments.json
-    )
+    answers = stream_predictions(arguments.bundle, arguments.photos, arguments.threads, arguments.top)
+    if arguments.csv:
+        answers = tabulated(answers, arguments.csv, arguments.force)
+    return text.show_predictions(answers, arguments.json)
 
 
 def _bench(arguments: Namespace) -> int:

@@ -16,6 +16,7 @@ from edgekit.runtime.measure.sensors import Board
 from edgekit.runtime.measure.timing import race
 from edgekit.runtime.measure.verification import VerifyResult, verify_bundle
 from edgekit.runtime.predictor import Predictor
+from edgekit.runtime.scoring.decision import TOP_CLASS
 
 
 def probe(targets: Sequence[str]) -> str:
@@ -38,4 +39,7 @@ def verify(path: str) -> VerifyResult:
 
 
 def answers(path: str, folder: str) -> list[dict[str, Any]]:
-    return [prediction.to_json() for prediction in Predictor(path).stream(expand_photos([folder]))]
+    """Each photo's likeliest class, whatever the thresholds make of it."""
+    predictor = Predictor(path)
+    predictor.decision = TOP_CLASS
+    return [prediction.to_json() for prediction in predictor.stream(expand_photos([folder]))]

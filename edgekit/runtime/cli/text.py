@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from edgekit.runtime.enrolment import EnrollResult
     from edgekit.runtime.measure.benchmark import BenchResult
     from edgekit.runtime.measure.verification import VerifyResult
-    from edgekit.runtime.predictor import Prediction
+    from edgekit.runtime.prediction import Prediction
 
 Result = TypeVar("Result")
 
@@ -88,11 +88,20 @@ def enrolment(result: EnrollResult) -> str:
 
 
 def _prediction(answer: dict[str, Any]) -> str:
+    cells = [answer["path"]]
+    if "frame" in answer:
+        cells += [f"frame {answer['frame']}", _optional(answer["time"], "{:.3f} s")]
     if "error" in answer:
-        return f"{answer['path']}\terror: {answer['error']}"
-    flag = "\tunknown" if answer["unknown"] else ""
-    flag += f"\t{answer['explanation']}" if "explanation" in answer else ""
-    return f"{answer['path']}\t{answer['label']}\t{answer['confidence']:.3f}{flag}"
+        return "\t".join([*cells, f"error: {answer['error']}"])
+    if "labels" in answer:
+        cells.append(" | ".join(answer["labels"]) or "(no label)")
+    else:
+        cells += [answer["label"], f"{answer['confidence']:.3f}"]
+    cells += ["unknown"] if answer["unknown"] else []
+    cells += (
+        [", ".join(f"{each['label']} {each['confidence']:.3f}" for each in answer["top"])] if "top" in answer else []
+    )
+    return "\t".join([*cells, answer["explanation"]] if "explanation" in answer else cells)
 
 
 def _optional(value: object, form: str) -> str:

@@ -12,11 +12,12 @@ from edgekit.runtime.errors import EdgekitError
 _JPEG = {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"}
 _OTHER = {".png", ".webp", ".avif", ".heic", ".heif", ".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm"}
 PHOTO_SUFFIXES = _JPEG | _OTHER
-# Pictures that edgekit cannot decode: cameras' raw files, medical and layered formats, and videos.
+VIDEO_SUFFIXES = {".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".mts", ".wmv"}
+# Pictures that edgekit cannot train on: cameras' raw files, medical and layered formats, and videos.
 UNREADABLE_SUFFIXES = {
     *(".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".dng", ".raf", ".orf", ".rw2", ".pef", ".srw", ".raw"),
     *(".dcm", ".nii", ".svs", ".fits", ".jp2", ".jxl", ".exr", ".hdr", ".psd", ".tga", ".npy"),
-    *(".mp4", ".mov", ".avi", ".mkv"),
+    *VIDEO_SUFFIXES,
 }
 # Entries that only a run, a bundle or a demo has together.
 _OWN_OUTPUTS = ({"run.json", "student.safetensors"}, {"manifest.json", "labels.txt", "reference"}, {".edgekit-demo"})

@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import Iterable, Sequence
 
 from edgekit.runtime.errors import EdgekitError, suggestion
+from edgekit.runtime.inputs.cells import LABEL_SEPARATOR
 
 MAX_CLASSES = 25_000
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,15}\.0{1,2}|-?[0-9](\.[0-9]+)?e\+0[0-9]")
@@ -21,6 +22,22 @@ class LabelledPhoto:
     path: str
     label: str
     groups: tuple[str, ...] = ()  # such as its specimen: photos that share one stay on one side of a split
+    labels: tuple[str, ...] | None = None  # in a multi-label table, where `label` only joins these
+
+    @classmethod
+    def with_labels(cls, path: str, labels: Iterable[str], groups: tuple[str, ...]) -> LabelledPhoto:
+        names = tuple(sorted(set(labels)))
+        return cls(path, LABEL_SEPARATOR.join(names), groups, names)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.label,) if self.labels is None else self.labels
+
+
+def refuse_several_labels(photos: Iterable[LabelledPhoto], user: str) -> None:
+    for photo in photos:
+        if len(photo.names) != 1:
+            raise EdgekitError(f"{photo.path} has {len(photo.names)} labels, and {user} takes one for each photo.")
 
 
 def folded(text: str) -> str:
@@ -80,7 +97,7 @@ def match_classes(photos: list[LabelledPhoto], classes: list[str], owner: str) -
     for name in classes:
         alike.setdefault(_class_key(name), []).append(name)
     matched = {}
-    for label, photo in {photo.label: photo for photo in reversed(photos)}.items():
+    for label, photo in {name: each for each in reversed(photos) for name in each.names}.items():
         names = alike.get(_class_key(label), [])
         if label not in names and len(names) != 1:
             raise EdgekitError(
@@ -88,7 +105,12 @@ def match_classes(photos: list[LabelledPhoto], classes: list[str], owner: str) -
                 f"Rename or remove that class. {suggestion(label, classes)}"
             )
         matched[label] = label if label in names else names[0]
-    return [LabelledPhoto(photo.path, matched[photo.label], photo.groups) for photo in photos]
+    return [
+        LabelledPhoto(photo.path, matched[photo.label], photo.groups)
+        if photo.labels is None
+        else LabelledPhoto.with_labels(photo.path, (matched[name] for name in photo.labels), photo.groups)
+        for photo in photos
+    ]
 
 
 def class_name(spelled: str, origin: str) -> str:

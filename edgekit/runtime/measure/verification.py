@@ -16,6 +16,7 @@ from edgekit.runtime.engines.base import EngineOptions, Runner
 from edgekit.runtime.errors import EdgekitError, PhotoError
 from edgekit.runtime.inputs.files import expand_photos
 from edgekit.runtime.inputs.photos import prepare, prepare_many
+from edgekit.runtime.scoring.decision import TOP_CLASS
 from edgekit.runtime.storage.documents import reading
 
 
@@ -83,7 +84,7 @@ def _check_photos(bundle: Bundle, runner: Runner, photos: Sequence[str]) -> list
     for pixels in prepare_many(photos, bundle.preprocessing):
         if not isinstance(pixels, PhotoError):
             actual, expected = runner.run(pixels[None]), exact.run(pixels[None])
-            answers.append((int(bundle.decision.decide(actual.probabilities)[0]), expected.probabilities[0]))
+            answers.append((int(TOP_CLASS.decide(actual.probabilities)[0]), expected.probabilities[0]))
             errors.append(relative_error(actual.embedding, expected.embedding))
     if not answers:
         raise EdgekitError(f"None of the photos can be read, {photos[0]} among them. Check --data.")

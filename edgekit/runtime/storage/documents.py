@@ -85,3 +85,7 @@ def checked_file(folder: Path, name: str, hashes: Mapping[str, str]) -> Path:
     if not path.is_file() or sha256(path) != hashes[name]:
         raise EdgekitError(f"{path} is missing, or has changed since edgekit wrote it. Copy {folder} again.")
     return path
+
+
+def is_run(folder: Path) -> bool:
+    return (folder / RUN_FILE).exists() and not (folder / MANIFEST).exists()

@@ -1,69 +1,79 @@
 """The report's sections on a classifier: its classes, their confusions, and heat maps."""
 
 from collections import Counter
+from dataclasses import asdict
+from itertools import chain
 from typing import Any
 
-import numpy as np
-from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
+from edgekit.data.label_sets import label_lists
 from edgekit.data.sample import Sample
+from edgekit.evaluation.class_figures import LabelLists, class_scores, figures_of
 from edgekit.evaluation.grad_cam import classifier_heat
 from edgekit.evaluation.pictures import overlaid, picture
 from edgekit.evaluation.statistics import calibration_error, reliability
 from edgekit.models.classifier import Classifier
-from edgekit.runtime.arrays import Floats, Indices, Outputs
+from edgekit.runtime.arrays import Floats
+from edgekit.tasks.base import ValidationAnswers
 from edgekit.tasks.classification.diagnostics import EXPLAINED
 
-_PAIRS, _EXAMPLES, _CLASSES_UP_CLOSE = 6, 3, 16
+_WEAK_CLASSES, _EXAMPLES, _CLASSES_UP_CLOSE = 6, 4, 16
 
 
-def class_sections(classes: list[str], sample: Sample, outputs: Outputs) -> dict[str, Any]:
-    labels, (probabilities, _) = sample.val_labels, outputs
-    answers, confidences, present = probabilities.argmax(1), probabilities.max(1), np.unique(labels).tolist()
-    f1s = f1_score(labels, answers, labels=present, average=None, zero_division=0)
-    per_class = [
-        {
-            "name": classes[label],
-            "count": int((labels == label).sum()),
-            "top1": 100 * float((answers[labels == label] == label).mean()),
-            "f1": float(f1),
-            "auc": float(roc_auc_score(labels == label, probabilities[:, label])) if len(present) > 1 else 1.0,
-        }
-        for label, f1 in zip(present, f1s, strict=True)
-    ]
+def class_sections(answers: ValidationAnswers) -> dict[str, Any]:
+    """For one label a photo, or several."""
+    classes, labels, probabilities = answers.classes, answers.sample.val_labels, answers.outputs.probabilities
+    truth, given = label_lists(labels), answers.decision.answers(probabilities)
+    scores, position = class_scores(classes, truth, given), {name: label for label, name in enumerate(classes)}
+    confidences, right = answers.decision.confidence(probabilities), answers.decision.is_right(probabilities, labels)
+
+    def area(label: int) -> float | None:
+        is_own = [label in own for own in truth]
+        return None if all(is_own) else float(roc_auc_score(is_own, probabilities[:, label]))
+
     return {
         "sample_count": len(labels),
-        "per_class": sorted(per_class, key=lambda row: (row["top1"], row["f1"])),
-        "macro_f1": float(f1s.mean()),
-        "macro_auc": float(np.mean([row["auc"] for row in per_class])),
-        "reliability": [part.tolist() for part in reliability(confidences, answers == labels)],
-        "ece": calibration_error(confidences, answers == labels),
-        **_confusions(classes, sample, answers),
+        "figures": asdict(figures_of(answers.decision, classes, truth, probabilities)),
+        "per_class": [asdict(score) | {"auc": area(position[score.name])} for score in scores],
+        "weak": [
+            asdict(score) | _mistakes(position[score.name], truth, given, answers)
+            for score in scores[:_WEAK_CLASSES]
+            if score.recall < 100
+        ],
+        "reliability": [part.tolist() for part in reliability(confidences, right)],
+        "ece": calibration_error(confidences, right),
     }
 
 
-def _confusions(classes: list[str], sample: Sample, answers: Indices) -> dict[str, Any]:
-    labels = sample.val_labels
-    cells, sizes = Counter(zip(labels.tolist(), answers.tolist(), strict=True)), Counter(labels.tolist())
-    mistakes = Counter(frozenset(cell) for cell in cells.elements() if cell[0] != cell[1]).most_common()
-    close = list(dict.fromkeys(label for pair, _ in mistakes for label in sorted(pair)))[:_CLASSES_UP_CLOSE]
+def _mistakes(label: int, truth: LabelLists, given: LabelLists, answers: ValidationAnswers) -> dict[str, Any]:
+    """The photos of a class that did not get it, and what they got instead."""
+    missed = [row for row, own in enumerate(truth) if label in own and label not in given[row]]
+    instead = {row: [answers.classes[other] for other in given[row] if other not in truth[row]] for row in missed}
+    examples = [
+        {"picture": picture(answers.sample.val_pixels[row]), "path": answers.paths[row], "answers": instead[row]}
+        for row in missed[:_EXAMPLES]
+    ]
+    return {"taken_for": Counter(chain(*instead.values())).most_common(3), "examples": examples}
+
+
+def confusion_sections(answers: ValidationAnswers) -> dict[str, Any]:
+    classes, labels = answers.classes, answers.sample.val_labels.tolist()
+    cells = Counter(zip(labels, answers.decision.decide(answers.outputs.probabilities).tolist(), strict=True))
+    sizes, mistakes = Counter(labels), Counter(frozenset(cell) for cell in cells.elements() if cell[0] != cell[1])
+    close = list(dict.fromkeys(label for pair, _ in mistakes.most_common() for label in sorted(pair)))[
+        :_CLASSES_UP_CLOSE
+    ]
     close = list(range(len(classes))) if len(classes) <= _CLASSES_UP_CLOSE else close
-    pairs = []
-    for pair, count in mistakes[:_PAIRS]:
-        rows = np.flatnonzero(np.isin(labels, list(pair)) & np.isin(answers, list(pair)) & (labels != answers))
-        wrong = [(row, f"taken for {classes[answers[row]]}") for row in rows[:_EXAMPLES]]
-        other = np.flatnonzero((labels == answers[rows[0]]) & (labels == answers))[:1]
-        shown = [*wrong, *((row, "right") for row in other)]
-        examples = [
-            {"picture": picture(sample.val_pixels[r]), "label": classes[labels[r]], "note": n} for r, n in shown
-        ]
-        pairs.append({"names": [classes[label] for label in sorted(pair)], "count": count, "examples": examples})
+
+    def row(label: int) -> list[list[float]]:
+        counts = [cells[label, other] for other in close]
+        counts += [sizes[label] - sum(counts)] if len(close) < len(classes) else []  # all other classes
+        return [[count, count / max(sizes[label], 1)] for count in counts]
+
     return {
-        "pairs": pairs,
         "cells": [[a, b, count, count / sizes[a], classes[a], classes[b]] for (a, b), count in cells.items()],
-        "matrix": [
-            {"name": classes[a], "cells": [[cells[a, b], cells[a, b] / max(sizes[a], 1)] for b in close]} for a in close
-        ],
+        "matrix": [{"name": classes[label], "cells": row(label)} for label in close],
     }
 
 

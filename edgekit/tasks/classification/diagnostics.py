@@ -1,55 +1,72 @@
 """What the teacher and the whole data say for the report: heat maps, and labels that may be wrong."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from edgekit.data.dataset import TrainingData
-from edgekit.data.sample import SUSPECT_SAMPLE
-from edgekit.data.splits import balanced_order, balanced_sample
+from edgekit.data.sample import SUSPECT_SAMPLE, val_positions
+from edgekit.data.splits import balanced_sample
 from edgekit.evaluation.grad_cam import classifier_heat
 from edgekit.evaluation.pictures import picture
+from edgekit.evaluation.probes import left_out_answers
 from edgekit.models.classifier import Classifier
-from edgekit.runtime.arrays import Indices
+from edgekit.runtime.arrays import Floats, Indices
+from edgekit.runtime.scoring.decision import TOP_CLASS
 from edgekit.training.compute import pick_compute
-from edgekit.training.inference import infer, model_inputs
+from edgekit.training.inference import apply, model_inputs
 from edgekit.training.teacher.outputs import TeacherOutputs
 
 EXPLAINED = 6  # the first photos of the run's validation sample
-_SUSPECTS = 12
+_SUSPECTS, _CANDIDATES = 12, 96
 
 
-def diagnose_with_teacher(teacher: TeacherOutputs, data: TrainingData, seed: int) -> dict[str, Any]:
-    shown = balanced_order(data.labels[data.val], seed)[:EXPLAINED]
+def teacher_heat(teacher: TeacherOutputs, data: TrainingData, seed: int) -> list[Any]:
+    shown = val_positions(data, seed)[:EXPLAINED]
     heat = classifier_heat(teacher.classifier, data.val_pixels[shown], data.labels[data.val[shown]])
-    suspects = _suspects(teacher.logits, data.train, data)
-    return {"teacher": {"heat": heat.astype(float).round(2).tolist()}, "suspects": suspects}
+    return list(heat.astype(float).round(2).tolist())
 
 
-def diagnose_alone(student: Classifier, data: TrainingData, precision: str) -> dict[str, Any]:
+def doubtful_labels(
+    student: Classifier, teacher: TeacherOutputs | None, data: TrainingData, precision: str
+) -> list[dict[str, Any]]:
+    """The training photos to which the student and a second judge both give the same other class, the firmest first.
+
+    The second judge is the teacher or, without one, a probe that is fitted to all the other photos.
+    """
+    if teacher:
+        rows, opinions = _disputed_by(teacher, data)
+    else:
+        rows = balanced_sample(data.train, data.labels, SUSPECT_SAMPLE)
+    if not len(rows):
+        return []
     compute = pick_compute(student.head.weight.device, precision)
-
-    def logits(rows: Indices) -> Tensor:
-        return infer(lambda images: student(images).logits, model_inputs(data, compute.device, rows), compute)[0]
-
-    return {"suspects": _suspects(logits, balanced_sample(data.train, data.labels, SUSPECT_SAMPLE), data)}
-
-
-def _suspects(logits: Callable[[Indices], Tensor], rows: Indices, data: TrainingData) -> list[dict[str, Any]]:
-    """The training photos on which a model most firmly disagrees with the label that it was taught."""
-    doubts = []
-    for batch in np.array_split(rows, 1 + len(rows) // 32):
-        scores = logits(batch).numpy()
-        leads = scores.max(1) - scores[range(len(batch)), data.labels[batch]]
-        doubts += [doubt for doubt in zip(leads, batch, scores.argmax(1), strict=True) if doubt[0] > 0]
+    features = apply(student.features, partial(model_inputs, data, compute.device), rows, compute)
+    opinions = opinions if teacher else left_out_answers(features, data.labels[rows])
+    logits = student.head(features.to(compute.device)).detach().cpu().numpy()
+    leads = _leads(logits, data.labels[rows])
+    agreed = np.flatnonzero((leads > 0) & (TOP_CLASS.decide(logits) == opinions))
     return [
         {
-            "path": data.paths(row[None])[0],
-            "label": data.classes[data.labels[row]],
-            "opinion": data.classes[opinion],
-            "picture": picture(data.pixels[row]),
+            "path": data.paths(rows[position, None])[0],
+            "label": data.classes[data.labels[rows[position]]],
+            "opinion": data.classes[opinions[position]],
+            "picture": picture(data.pixels[rows[position]]),
         }
-        for _, row, opinion in sorted(doubts, reverse=True)[:_SUSPECTS]
+        for position in agreed[np.argsort(-leads[agreed])][:_SUSPECTS]
     ]
+
+
+def _disputed_by(teacher: TeacherOutputs, data: TrainingData) -> tuple[Indices, Indices]:
+    """The rows whose labels it doubts most, and its own answers for them."""
+    parts = np.array_split(data.train, 1 + len(data.train) // 512)
+    leads = np.concatenate([_leads(teacher.logits(part).numpy(), data.labels[part]) for part in parts])
+    rows = data.train[np.argsort(-leads)[: min(int((leads > 0).sum()), _CANDIDATES)]]
+    return rows, teacher.answers(rows)
+
+
+def _leads(logits: Floats, labels: Indices) -> Floats:
+    """How far the best class lies above the label."""
+    leads: Floats = logits.max(1) - logits[range(len(labels)), labels]
+    return leads

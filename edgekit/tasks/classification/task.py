@@ -8,9 +8,11 @@ import numpy as np
 import torch
 
 from edgekit.data.dataset import TrainingData
+from edgekit.data.label_sets import label_lists
 from edgekit.data.sample import TRAIN_SAMPLE, Sample
 from edgekit.data.splits import balanced_sample
 from edgekit.evaluation.calibration import fit_temperature
+from edgekit.evaluation.class_figures import figures_of
 from edgekit.evaluation.grad_cam import classifier_heat
 from edgekit.evaluation.metrics import Validation
 from edgekit.evaluation.open_set import fit_unknown
@@ -22,9 +24,12 @@ from edgekit.runtime.logs import log
 from edgekit.runtime.scoring.support import Scorer, Support
 from edgekit.settings.recipe import Recipe
 from edgekit.settings.sizes import Size
-from edgekit.tasks.base import Calibration, Task
-from edgekit.tasks.classification.analysis import class_sections, heat_section
-from edgekit.tasks.classification.diagnostics import diagnose_alone, diagnose_with_teacher
+from edgekit.tasks.base import Calibration, Task, ValidationAnswers
+from edgekit.tasks.classification.analysis import class_sections, confusion_sections, heat_section
+from edgekit.tasks.classification.diagnostics import (
+    doubtful_labels,
+    teacher_heat,
+)
 from edgekit.tasks.classification.prototypes import classifier_support
 from edgekit.tasks.classification.scarce_photos import add_validation_photos
 from edgekit.tasks.evidence import Evidence, ViewSettings
@@ -55,18 +60,16 @@ class Classification(Task):
         return Validation.of(teacher.answers(data.val) == data.labels[data.val])
 
     def calibrate(self, data: TrainingData, recipe: Recipe, compute: Compute) -> Calibration:
-        student, sample = self.classifier, Sample.of(data, recipe.seed)
-        features = embed(student.features, sample.val_pixels, compute)
-        logits = student.head(torch.from_numpy(features).to(compute.device)).detach().cpu()
-        temperature = fit_temperature(logits, torch.from_numpy(sample.val_labels))
+        student, labels = self.classifier, data.labels[data.val]
+        features, logits = self._features_and_logits(data, compute)
+        temperature = fit_temperature(logits, torch.from_numpy(labels))
         val = Outputs((logits / temperature).softmax(1).numpy(), features)
         regains = recipe.train.use_validation and data.is_scarce
         count = len(data.train) if regains else max(TRAIN_SAMPLE, 4 * len(data.classes))
-        rows = balanced_sample(data.train, data.labels, count)
-        quick = pick_compute(compute.device, recipe.train.precision)  # rounding averages out in a prototype
-        embeddings = apply(student.features, partial(model_inputs, data, compute.device), rows, quick)
+        rows, embeddings = self._training_features(data, count, recipe, compute)
         support = classifier_support(embeddings.numpy(), data.labels[rows], val)
-        calibration = Calibration(temperature, support, fit_unknown(val, Scorer(support)))
+        figures = figures_of(self.decision, data.classes, label_lists(labels), val.probabilities)
+        calibration = Calibration(temperature, support, fit_unknown(val, Scorer(support)), figures=figures)
         if not regains:
             return calibration
         log.info(
@@ -76,9 +79,20 @@ class Classification(Task):
             student.head,
             temperature,
             train=(embeddings, torch.from_numpy(data.labels[rows])),
-            val=(torch.from_numpy(features), torch.from_numpy(sample.val_labels)),
+            val=(torch.from_numpy(features), torch.from_numpy(labels)),
         )
         return replace(calibration, head_update=update)
+
+    def _features_and_logits(self, data: TrainingData, compute: Compute) -> tuple[Floats, torch.Tensor]:
+        features = embed(self.classifier.features, data.val_pixels, compute)
+        return features, self.classifier.head(torch.from_numpy(features).to(compute.device)).detach().cpu()
+
+    def _training_features(
+        self, data: TrainingData, count: int, recipe: Recipe, compute: Compute
+    ) -> tuple[Indices, torch.Tensor]:
+        rows = balanced_sample(data.train, data.labels, count)
+        quick = pick_compute(compute.device, recipe.train.precision)  # rounding averages out in a prototype
+        return rows, apply(self.classifier.features, partial(model_inputs, data, compute.device), rows, quick)
 
     def deployed(self, temperature: float) -> Deployed:
         return Deployed(self.classifier, temperature)
@@ -90,12 +104,12 @@ class Classification(Task):
         return classifier_heat(self.classifier, pixels, classes)
 
     def diagnose(self, data: TrainingData, teacher: TeacherOutputs | None, recipe: Recipe) -> dict[str, Any]:
-        if teacher:
-            return diagnose_with_teacher(teacher, data, recipe.seed)
-        return diagnose_alone(self.classifier, data, recipe.train.precision)
+        return {"teacher": {"heat": teacher_heat(teacher, data, recipe.seed)}} if teacher else {}
 
-    def analyse(
-        self, classes: list[str], sample: Sample, outputs: Outputs, scorer: Scorer, diagnostics: dict[str, Any]
-    ) -> dict[str, Any]:
-        teacher_heat = np.array(diagnostics.get("teacher", {}).get("heat", []))
-        return class_sections(classes, sample, outputs) | heat_section(self.classifier, classes, sample, teacher_heat)
+    def doubt_labels(self, data: TrainingData, teacher: TeacherOutputs | None, recipe: Recipe) -> dict[str, Any]:
+        return {"suspects": doubtful_labels(self.classifier, teacher, data, recipe.train.precision)}
+
+    def analyse(self, answers: ValidationAnswers, scorer: Scorer, diagnostics: dict[str, Any]) -> dict[str, Any]:
+        heat = np.array(diagnostics.get("teacher", {}).get("heat", []))
+        sections = class_sections(answers) | confusion_sections(answers)
+        return sections | heat_section(self.classifier, answers.classes, answers.sample, heat)

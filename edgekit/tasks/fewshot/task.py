@@ -15,13 +15,13 @@ from edgekit.methods import HEADS
 from edgekit.methods.episodic import DeployedEncoder, FewShotModel, Head
 from edgekit.models.backbones import Source
 from edgekit.models.classifier import Classifier, Deployed
-from edgekit.runtime.arrays import Floats, Indices, Outputs, Pixels
+from edgekit.runtime.arrays import Floats, Indices, Pixels
 from edgekit.runtime.engines.base import Runner
 from edgekit.runtime.scoring.support import Scorer, Support
 from edgekit.runtime.storage.schema import from_json
 from edgekit.settings.recipe import Recipe
 from edgekit.settings.sizes import Size
-from edgekit.tasks.base import Calibration, Task
+from edgekit.tasks.base import Calibration, Task, ValidationAnswers
 from edgekit.tasks.evidence import Evidence, ViewSettings
 from edgekit.tasks.fewshot.analysis import episode_sections
 from edgekit.tasks.fewshot.evidence import EpisodeEvidence, as_episode
@@ -98,7 +98,5 @@ class FewShot(Task):
 
         return grad_cam(self.classifier, pixels, classes, scores)
 
-    def analyse(
-        self, classes: list[str], sample: Sample, outputs: Outputs, scorer: Scorer, diagnostics: dict[str, Any]
-    ) -> dict[str, Any]:
-        return episode_sections(classes, scorer, outputs.embedding, sample.val_labels)
+    def analyse(self, answers: ValidationAnswers, scorer: Scorer, diagnostics: dict[str, Any]) -> dict[str, Any]:
+        return episode_sections(answers.classes, scorer, answers.outputs.embedding, answers.sample.val_labels)

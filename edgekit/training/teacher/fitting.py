@@ -12,7 +12,7 @@ from torch.nn import functional
 from edgekit.data.augment import as_images, random_views
 from edgekit.data.cache import Job, cached, entry_path, fingerprint, in_batches, is_whole
 from edgekit.data.dataset import TrainingData
-from edgekit.data.splits import with_rare_repeated
+from edgekit.methods.multilabel_losses import binary_cross_entropy
 from edgekit.models.classifier import placed
 from edgekit.models.heads import fit_components
 from edgekit.models.teacher import Teacher
@@ -108,7 +108,7 @@ class TeacherFitting:
         This runs even where a probe would validate well: validation photos cut from the training
         folder share its scenes, and hide how badly a probe does on new ones.
         """
-        rows, labels = with_rare_repeated(self.data.train, self.data.labels), torch.from_numpy(self.data.labels)
+        rows, labels = self.data.epoch_rows, torch.from_numpy(self.data.targets)
 
         def losses(batch: Indices, _: float) -> dict[str, Tensor]:
             if plan.views:
@@ -118,6 +118,8 @@ class TeacherFitting:
             else:
                 inputs = load(batch)
             logits, wanted = teacher.head(teacher.tail.tuning_features(inputs)), labels[batch].to(self.runner.device)
+            if self.data.is_multilabel:
+                return {"ce": binary_cross_entropy(logits, wanted)}
             return {"ce": functional.cross_entropy(logits, wanted, label_smoothing=0 if plan.views else 0.1)}
 
         groups = [(teacher.tail.parameters(), plan.tune_lr), (teacher.head.parameters(), 2 * plan.tune_lr)]
@@ -129,7 +131,7 @@ class TeacherFitting:
             torch.manual_seed(plan.seed)
             sample = head_sample(self.data)
             features = apply(teacher.tail.tuning_features, load, sample, self.runner.compute)
-            fit_head(teacher.head, features, self.data.labels[sample])
+            fit_head(teacher.head, features, self.data.targets[sample])
         for epoch in train(
             "Teacher: fine-tuning",
             tuned,

@@ -34,10 +34,11 @@ class TeacherOutputs:
         self.features, self._maps = read_rows(entry, "features"), read_rows(entry, "maps")
         # The photos whose classes it knows: the training photos, and the unlabelled ones that it is sure of.
         self.known_rows = head_sample(data)
-        self.known_labels = data.labels[self.known_rows]
+        self.known_labels = data.targets[self.known_rows]
         if not plan.knows(data.classes) and not (plan.views and plan.tune_epochs):
             self._fit_head()
-            self._learn_from(np.random.default_rng(plan.seed).permutation(data.unlabelled)[:_PHOTOS_FOR_HEAD])
+            if not data.is_multilabel:
+                self._learn_from(np.random.default_rng(plan.seed).permutation(data.unlabelled)[:_PHOTOS_FOR_HEAD])
 
     def _fit_head(self) -> None:
         head = nn.Linear(*self._tuned["head.weight"].shape[::-1])

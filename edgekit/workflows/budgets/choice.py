@@ -50,17 +50,17 @@ def budgeted_settings(
 def _choose(root: Path, recipe: Recipe, options: list[Student], deadline: float | None) -> Student:
     has_classes = not TASKS[recipe.task].has_prototype_classes
     photos = training_part(root, find_splits(root, column_choice(recipe.data))).labelled.photos if has_classes else []
-    trials = Trials(recipe, photos)
+    trials, can_probe = Trials(recipe, photos), bool(photos) and photos[0].labels is None
     checks: list[Callable[[Student], bool]] = []
     if deadline is not None:
         least = SHORT_LIST[SHORT_LIST.index(SMALLEST_FOR_SHORT_TIMES) :]
         checks.append(lambda option: option in least or trials.trains_by(option, deadline))
     with ExitStack() as connection:
         if recipe.budget.ms:
-            width = len({photo.label for photo in photos}) or _FEW_SHOT_WIDTH
+            width = len({name for photo in photos for name in photo.names}) or _FEW_SHOT_WIDTH
             fits = connection.enter_context(latency_check(recipe, width, options[-1]))
             checks.append(lambda option: fits(*option))
         favourite = next(option for option in options if all(check(option) for check in checks))
         others = [option for option in options[options.index(favourite) :] if option.model != favourite.model]
-        rival = next((option for option in others if photos and all(check(option) for check in checks)), None)
+        rival = next((option for option in others if can_probe and all(check(option) for check in checks)), None)
     return trials.better_of(favourite, rival) if rival else favourite

@@ -36,7 +36,7 @@ export class Classifier {
     return this.#manifest.classes;
   }
 
-  /** Takes a File, a Blob, an image, a video or a canvas. Resolves to `{ labels, best, unknown }`. */
+  /** Takes a File, a Blob, an image, a video or a canvas. Resolves to `{ labels, best, chosen, unknown }`. */
   async classify(photo) {
     return this.#rank(await this.#run(await prepare(photo, this.#manifest.preprocessing)));
   }

@@ -9,9 +9,9 @@ function say(text, tone = "") {
 
 async function answer(photo) {
   const start = performance.now();
-  const { labels, best, unknown } = await classifier.classify(photo);
+  const { labels, chosen, unknown } = await classifier.classify(photo);
   byId("latency").textContent = `${(performance.now() - start).toFixed(0)} ms`;
-  byId("label").textContent = unknown ? "Unknown" : best.name;
+  byId("label").textContent = unknown ? "Unknown" : chosen.map(({ name }) => name).join(", ") || "No label";
   byId("remark").textContent = unknown ? "Probably none of its classes. The nearest are:" : "";
   const rows = labels.slice(0, 3).map(({ name, confidence }) => {
     const row = byId("row").content.cloneNode(true);

@@ -18,6 +18,7 @@ function unit(vector) {
 /** `support` holds a prototype for each class and then, for a classifier, the centre and the damped directions. */
 export function ranker({ classes, scoring }, support) {
   const { cosine, width, trained, scale, rivalWeight, offsets, familiarityWeights, thresholds } = scoring;
+  const { multilabel, classThresholds } = scoring;
   const rows = Array.from({ length: support.length / width }, (_, i) => support.subarray(i * width, (i + 1) * width));
   const [centre, ...directions] = rows.slice(classes.length);
 
@@ -43,10 +44,15 @@ export function ranker({ classes, scoring }, support) {
     const best = largest(logits);
     const powers = logits.map((logit) => Math.exp(logit - logits[best]));
     const total = powers.reduce((sum, power) => sum + power);
+    const shares = multilabel ? probabilities : powers.map((power) => power / total);
     const blandness = centre ? dot(unit(embedding), unit(centre)) : 0;
-    const familiarity = best < trained ? dot(familiarityWeights, [1 / total, score(best), blandness]) : score(best);
-    const labels = classes.map((name, i) => ({ name, confidence: powers[i] / total }));
-    labels.sort((a, b) => b.confidence - a.confidence);
-    return { labels, best: labels[0], unknown: !(familiarity >= thresholds[best]) };
+    const familiarity = best < trained ? dot(familiarityWeights, [shares[best], score(best), blandness]) : score(best);
+    const ranked = classes.map((_, i) => i).sort((a, b) => shares[b] - shares[a]);
+    const passing = ranked.filter((i) => classThresholds[i] > 0 && shares[i] >= classThresholds[i]);
+    const answer = multilabel || !passing.length ? best : passing[largest(passing.map((i) => shares[i] / classThresholds[i]))];
+    const label = (i) => ({ name: classes[i], confidence: shares[i] });
+    const labels = [answer, ...ranked.filter((i) => i !== answer)].map(label);
+    const chosen = (multilabel ? passing : [answer]).map(label);
+    return { labels, best: labels[0], chosen, unknown: !(familiarity >= thresholds[best]) };
   };
 }

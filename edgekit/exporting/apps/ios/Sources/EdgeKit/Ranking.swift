@@ -7,8 +7,10 @@ public struct RankedLabel: Sendable {
 }
 
 public struct Prediction: Sendable {
-    /// All classes, the best first.
+    /// All classes, the answer first and then the likeliest.
     public let labels: [RankedLabel]
+    /// The answer or, from a multi-label model, every class that the photo shows.
+    public let chosen: [RankedLabel]
     /// Whether the photo probably shows none of them.
     public let unknown: Bool
     public var best: RankedLabel { labels[0] }
@@ -29,6 +31,8 @@ struct Scoring: Decodable {
     let offsets: [Float]
     let familiarityWeights: [Float]
     let thresholds: [Float]
+    let multilabel: Bool
+    let classThresholds: [Float]
 }
 
 struct Ranking {
@@ -60,12 +64,19 @@ struct Ranking {
         let best = largest(logits)
         let powers = logits.map { exp($0 - logits[best]) }
         let total = vDSP.sum(powers)
+        let shares: [Float] = scoring.multilabel ? graph : powers.map { $0 / total }
         let blandness: Float = centre.map { vDSP.dot(unit(outputs.embedding), unit($0)) } ?? 0
-        let terms: [Float] = [1 / total, score(best), blandness]
+        let terms: [Float] = [shares[best], score(best), blandness]
         let familiarity = best < scoring.trained ? vDSP.dot(scoring.familiarityWeights, terms) : score(best)
-        let labels = zip(classes, powers).map { RankedLabel(name: $0, confidence: $1 / total) }
+        let limits = scoring.classThresholds
+        let ranked = classes.indices.sorted { shares[$0] > shares[$1] }
+        let passing = ranked.filter { limits[$0] > 0 && shares[$0] >= limits[$0] }
+        let furthest = passing.max { shares[$0] / limits[$0] < shares[$1] / limits[$1] }
+        let answer = scoring.multilabel ? best : furthest ?? best
+        func label(_ index: Int) -> RankedLabel { RankedLabel(name: classes[index], confidence: shares[index]) }
+        let labels = ([answer] + ranked.filter { $0 != answer }).map(label)
         let known = familiarity >= scoring.thresholds[best]
-        return Prediction(labels: labels.sorted { $0.confidence > $1.confidence }, unknown: !known)
+        return Prediction(labels: labels, chosen: (scoring.multilabel ? passing : [answer]).map(label), unknown: !known)
     }
 
     private func projected(_ embedding: [Float]) -> [Float] {

@@ -29,6 +29,8 @@ internal class Manifest(val read: (String) -> ByteArray) {
             offsets = getJSONArray("offsets").floats(),
             familiarityWeights = getJSONArray("familiarityWeights").floats(),
             thresholds = getJSONArray("thresholds").floats(),
+            multilabel = getBoolean("multilabel"),
+            classThresholds = getJSONArray("classThresholds").floats(),
         )
     }
 

@@ -7,8 +7,11 @@ import kotlin.math.sqrt
 
 data class Label(val name: String, val confidence: Float)
 
-/** All classes, the best first. With [unknown], the photo probably shows none of them. */
-data class Prediction(val labels: List<Label>, val unknown: Boolean) {
+/**
+ * [labels] has all classes, the answer first and then the likeliest. [chosen] has the answer or, from a multi-label
+ * model, every class that the photo shows. With [unknown], the photo probably shows none of them.
+ */
+data class Prediction(val labels: List<Label>, val unknown: Boolean, val chosen: List<Label> = labels.take(1)) {
     val best get() = labels.first()
 }
 
@@ -26,6 +29,8 @@ internal class Ranking(
     private val offsets: FloatArray,
     private val familiarityWeights: FloatArray,
     private val thresholds: FloatArray,
+    private val multilabel: Boolean,
+    private val classThresholds: FloatArray,
 ) {
     private val centre = rows.getOrNull(classes.size)
 
@@ -41,11 +46,16 @@ internal class Ranking(
         val best = logits.indices.maxBy { logits[it] }
         val powers = logits.map { exp(it - logits[best]) }
         val total = powers.sum()
+        val shares = if (multilabel) graph.toList() else powers.map { it / total }
         val blandness = centre?.let { unit(outputs.embedding) dot unit(it) } ?: 0f
         val familiarity =
-            if (best < trained) familiarityWeights dot floatArrayOf(1 / total, score(best), blandness) else score(best)
-        val labels = classes.mapIndexed { index, name -> Label(name, powers[index] / total) }
-        return Prediction(labels.sortedByDescending { it.confidence }, !(familiarity >= thresholds[best]))
+            if (best < trained) familiarityWeights dot floatArrayOf(shares[best], score(best), blandness) else score(best)
+        val ranked = classes.indices.sortedByDescending { shares[it] }
+        val passing = ranked.filter { classThresholds[it] > 0 && shares[it] >= classThresholds[it] }
+        val answer = passing.takeUnless { multilabel }?.maxByOrNull { shares[it] / classThresholds[it] } ?: best
+        fun labels(indices: List<Int>) = indices.map { Label(classes[it], shares[it]) }
+        val chosen = labels(if (multilabel) passing else listOf(answer))
+        return Prediction(labels(listOf(answer) + ranked.filter { it != answer }), !(familiarity >= thresholds[best]), chosen)
     }
 
     private fun projected(embedding: FloatArray): FloatArray {
