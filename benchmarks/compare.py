@@ -17,7 +17,7 @@ from edgekit.data.readers.layouts import find_splits
 TIERS = ("fast", "default", "accurate")
 # Options of `distill`. A tier's row "alone" has no teacher, and gets the wall time that the tier took.
 OWN = {
-    "quick": ("--recipe", "fast", "--teacher", "none", "--size", "192", "--epochs", "3"),
+    "quick": ("--minutes", "1.5"),
     **{tier: ("--recipe", tier) for tier in TIERS},
     **{f"{tier}-alone": ("--recipe", tier, "--teacher", "none") for tier in TIERS[:2]},
 }
@@ -51,16 +51,14 @@ class Comparison:
             [_title(row), len(runs), *(_summary(runs, *column) for column in _COLUMNS)]
             for row, runs in self.results().items()
         ]
-        return markdown(
-            [f"`{self.data.name}`", "Seeds", "Seconds", "Top-1", "Export, seconds", "Top-1 of the file"], rows
-        )
+        return markdown([f"`{self.data.name}`", "Seeds", "Seconds", "Top-1", "Export, seconds"], rows)
 
     def plot(self, milliseconds: dict[str, float]) -> Path:
         """Accuracy against latency, for the rows that were timed."""
         figure = matplotlib.figure.Figure((7, 3.6), layout="constrained")
         axes, results = figure.subplots(), self.results()
         for row, ms in milliseconds.items():
-            top1 = [run.get("shipped_top1", run["top1"]) for run in results[row]]
+            top1 = [run["top1"] for run in results[row]]
             axes.scatter([ms] * len(top1), top1, color="grey" if row in PEERS else "tab:blue")
             axes.annotate(_name(row), (ms, mean(top1)), (7, -3), textcoords="offset points", size=9)
         axes.set(xscale="log", xlabel="Milliseconds a photo, one thread", ylabel=f"Top-1 on {self.data.name}/test, %")
@@ -84,13 +82,11 @@ class Comparison:
             options += ["--minutes", taught["seconds"] / 60]
         seconds = run("distill", self.data, *options)
         shutil.rmtree(folder / "cache")
-        result = {"seconds": seconds, "top1": edgekit.eval(folder / "run", self.data).top1}
-        if self.exports and row in TIERS:
-            result["export_seconds"] = run(
-                "export", folder / "run", "--target", self.target, "--out", folder / "bundle"
-            )
-            result["shipped_top1"] = edgekit.eval(folder / "bundle", self.data).top1
-        return result
+        if not self.exports or row not in TIERS:
+            return {"seconds": seconds, "top1": edgekit.eval(folder / "run", self.data).top1}
+        export_seconds = run("export", folder / "run", "--target", self.target, "--out", folder / "bundle")
+        top1 = edgekit.eval(folder / "bundle", self.data).top1
+        return {"seconds": seconds, "top1": top1, "export_seconds": export_seconds}
 
 
 def with_few_photos(data: Path, work: Path, shots: int) -> Path:
@@ -102,7 +98,7 @@ def with_few_photos(data: Path, work: Path, shots: int) -> Path:
     return out
 
 
-_COLUMNS = [("seconds", 0), ("top1", 1), ("export_seconds", 0), ("shipped_top1", 1)]
+_COLUMNS = [("seconds", 0), ("top1", 1), ("export_seconds", 0)]
 
 
 def _summary(runs: list[dict[str, Any]], key: str, digits: int) -> str:

@@ -1,5 +1,6 @@
 """Linear probes that are scored on every photo, each as if it had been left out of the fit."""
 
+import numpy as np
 import torch
 from scipy.stats import binom
 from torch import Tensor
@@ -18,11 +19,13 @@ def left_out_answers(features: Tensor, labels: Indices, queries: Tensor | None =
     rows = (features - centre).double()
     kernel = rows @ rows.T
     inverse = torch.linalg.inv(kernel + _RIDGE * kernel.diagonal().mean().clamp_min(1e-12) * torch.eye(len(rows)))
-    targets = functional.one_hot(torch.from_numpy(labels)).double()
+    classes, positions = np.unique(labels, return_inverse=True)
+    targets = functional.one_hot(torch.from_numpy(positions)).double()
     weights = inverse @ (targets - targets.mean(0))
     seen = kernel if queries is None else (queries - centre).double() @ rows.T
     own_share = (seen * inverse).sum(1) / inverse.diagonal()
-    return TOP_CLASS.decide((seen @ weights - own_share[:, None] * weights).numpy())
+    answers: Indices = classes[TOP_CLASS.decide((seen @ weights - own_share[:, None] * weights).numpy())]
+    return answers
 
 
 def is_significant(wins: int, trials: int, chance: float, comparisons: int = 1) -> bool:

@@ -23,6 +23,7 @@ from edgekit.settings.sizes import Size
 from edgekit.tasks.evidence import Evidence, ViewSettings
 from edgekit.tasks.head_update import HeadUpdate
 from edgekit.training.compute import Compute
+from edgekit.training.inference import TrainFeatures
 from edgekit.training.teacher.outputs import TeacherOutputs
 
 
@@ -58,6 +59,7 @@ class Task(ABC):
 
     classifier: Classifier
     model: nn.Module  # all that a run stores the weights of
+    train_features: TrainFeatures | None = None  # of the finished model, once something has computed them
 
     @property
     def decision(self) -> TopClass:

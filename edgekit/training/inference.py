@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from time import monotonic
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +26,11 @@ Loader = Callable[[Indices], Tensor]
 Forward = Callable[[Tensor], Tensor | Sequence[Tensor]]
 
 _CONVERSION_PAYS_FROM = 500  # photos
+
+
+class TrainFeatures(NamedTuple):
+    rows: Indices  # any prefix is class-balanced
+    features: Tensor
 
 
 def batch_size(compute: Compute) -> int:

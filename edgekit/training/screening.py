@@ -23,6 +23,8 @@ from edgekit.training.compute import Compute
 from edgekit.training.inference import infer
 
 _MOST_PHOTOS, _MOST_EACH, _FEWEST_EACH = 800, 60, 6
+_MOST_CLASSES = 100  # so that each has photos enough for a probe
+_SHARE_AT_FULL_SIZE = 0.3  # of those photos and classes, for a model that cannot take small views
 _SIDE = 96
 _STRIDES = (4, 8, 16)
 _SERIOUS_SHARE = 0.25  # of a class's photos
@@ -39,7 +41,7 @@ _AUGMENTATIONS: dict[str, dict[str, Any]] = {
 class Screening:
     def __init__(self, student: Classifier, data: TrainingData, compute: Compute) -> None:
         self._student, self._data, self._compute = student, data, compute
-        self.rows = balanced_sample(data.train, data.labels, min(_MOST_PHOTOS, _MOST_EACH * len(data.classes)))
+        self.rows = _probed_rows(data, _SHARE_AT_FULL_SIZE if student.source.config.fixed_input_size else 1)
         self._labels = data.labels[self.rows]
         is_free = not student.source.config.fixed_input_size and student.size > _SIDE
         size = scaled(student.shape, _SIDE, 16) if is_free else student.shape
@@ -97,6 +99,14 @@ class Screening:
         if pair:
             log.warning("%s makes '%s' look like '%s', so training does without it.", name, *(classes[c] for c in pair))
         return pair is not None
+
+
+def _probed_rows(data: TrainingData, share: float) -> Indices:
+    sizes = np.bincount(data.labels[data.train])
+    order = np.random.default_rng(0).permutation(len(sizes))
+    classes = order[np.argsort(sizes[order] < _FEWEST_EACH, kind="stable")][: round(share * _MOST_CLASSES)]
+    rows = data.train[np.isin(data.labels[data.train], classes)]
+    return balanced_sample(rows, data.labels, min(round(share * _MOST_PHOTOS), _MOST_EACH * len(classes)))
 
 
 def _erased(labels: Indices, was_right: Flags, answers: Indices) -> tuple[int, int] | None:

@@ -29,13 +29,14 @@ from edgekit.settings.recipe import Recipe, TrainSettings
 from edgekit.settings.sizes import scaled
 from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.compute import Compute, pick_compute
-from edgekit.training.inference import Forward, Loader, apply, batches, model_inputs, whole_photos
+from edgekit.training.inference import Forward, Loader, TrainFeatures, apply, batches, model_inputs, whole_photos
 from edgekit.training.loop import Epoch, Schedule, adamw, shuffled, train
 from edgekit.training.teacher.outputs import TeacherOutputs
 from edgekit.training.timekeeping import closing_seconds
 
 _PHOTOS_FOR_FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 60
 _RATE_WITH_BATCH_NORM, _RATE_WITHOUT = 5e-4, 1e-4  # a transformer forgets its pretraining at the higher one
+_FP32_SLOWDOWN = 1.5
 _FULL_SIZE_FROM = 0.7  # the share of training after which views have the final size
 _UNMIXED_FROM = 0.85  # so that the batch norms end on whole photos
 _PHOTOS_FOR_HEADS, _PHOTOS_FOR_SCALE, _BATCHES_FOR_NORMS = 4000, 128, 8
@@ -66,6 +67,7 @@ class StudentTraining:
     """Trains on random views of the photos."""
 
     _beta2 = 0.999
+    final_features: TrainFeatures | None = None  # where training has them anyway
 
     def __init__(
         self,
@@ -152,6 +154,7 @@ class StudentTraining:
             return final
         log.warning("Training ended below its closed-form start (%.1f%%), so the start is kept.", start_validation.top1)
         self._student.load_state_dict(start)
+        self.final_features = None
         return validate(exact)
 
     def _fit_start(self, deadline: float | None) -> None:
@@ -201,16 +204,16 @@ class StudentTraining:
 
     def _closing_seconds(self, per_photo: float) -> float:
         """For the last validation, the run's temperature and prototypes, and the report."""
-        val, train = len(self._data.val), len(self._data.train)
-        photos = (
-            2 * val
-            + min(train, _PHOTOS_FOR_SCALE)
-            + val
-            + (train if self._data.is_scarce else min(train, max(TRAIN_SAMPLE, 4 * len(self._data.classes))))
-        )
-        if self._recipe.report:
-            photos += min(val, VAL_SAMPLE) + (0 if self._teacher else min(train, SUSPECT_SAMPLE))
-        return per_photo * photos + closing_seconds(self._recipe)
+        val = len(self._data.val)
+        exact = 2 * val + (min(val, VAL_SAMPLE) if self._recipe.report else 0)
+        slowdown = 1 if self._compute.dtype == torch.float32 else _FP32_SLOWDOWN
+        return per_photo * (val + slowdown * exact + self._closing_training_photos()) + closing_seconds(self._recipe)
+
+    def _closing_training_photos(self) -> float:
+        data = self._data
+        wanted = len(data.train) if data.is_scarce else max(TRAIN_SAMPLE, 4 * len(data.classes))
+        wanted = max(wanted, SUSPECT_SAMPLE) if self._recipe.report and not self._teacher else wanted
+        return min(len(data.train), _PHOTOS_FOR_SCALE) + min(len(data.train), wanted)
 
     def _rows(self) -> Indices:
         data, is_taught = self._data, self._history.teacher_dismissed_after is None

@@ -4,12 +4,13 @@ import torch
 from torch import Tensor
 
 from edgekit.data.augment import to_device
+from edgekit.data.dataset import NO_LABEL
 from edgekit.models.backbones import RANDOM
 from edgekit.models.classifier import Classifier, Scores
 from edgekit.models.vit import VitTail, VitTrunk, is_plain_vit
 from edgekit.runtime.arrays import Indices
 from edgekit.settings.recipe import Recipe
-from edgekit.training.inference import Forward, Inference, apply
+from edgekit.training.inference import Forward, Inference, TrainFeatures, apply
 from edgekit.training.student import StudentTraining
 from edgekit.training.teacher.outputs import fit_head
 from edgekit.training.teacher.plans import features_key
@@ -61,14 +62,17 @@ class TransformerTraining(StudentTraining):
 
     def _refit_head(self) -> None:
         """Training saw half of the patches, and prediction sees all."""
-        self._fit_head_on(self._tail.class_token)
+        rows, features = self._sampled[0], self._fit_head_on(self._tail.class_token)
+        is_labelled = self._data.labels[rows] != NO_LABEL
+        self.final_features = TrainFeatures(rows[is_labelled], features[is_labelled])
 
-    def _fit_head_on(self, forward: Forward) -> None:
+    def _fit_head_on(self, forward: Forward) -> Tensor:
         rows, labels = self._sampled
-        fit_head(self._student.head, apply(forward, self._tokens, rows, self._compute), labels)
+        fit_head(self._student.head, features := apply(forward, self._tokens, rows, self._compute), labels)
+        return features
 
-    def _closing_seconds(self, per_photo: float) -> float:
-        return super()._closing_seconds(per_photo) + per_photo * len(self._sampled[0]) / 3
+    def _closing_training_photos(self) -> float:
+        return len(self._sampled[0]) / 3  # through the last third of the blocks
 
     def _losses(self, rows: Indices, done: float) -> dict[str, Tensor]:
         features = self._tail.tuning_features(self._tokens(rows))

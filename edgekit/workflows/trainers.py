@@ -95,6 +95,7 @@ def train_by_distillation(job: TrainingJob) -> Trained:
     if teacher:
         job.task.use_projection(training.method.to_features)
     history = training.run(job.checkpoint, job.deadline, job.validate, validation)
+    job.task.train_features = training.final_features
     if job.recipe.report:
         judge = teacher if history.teacher_dismissed_after is None else None
         diagnostics |= job.task.doubt_labels(job.data, judge, job.recipe)
@@ -124,8 +125,11 @@ def _adapted(job: TrainingJob, fitting: TeacherFitting) -> TrainingJob:
     screening = Screening(
         placed(job.task.classifier, job.device), data, pick_compute(job.device, recipe.train.precision)
     )
-    changes: dict[str, Any] = {"augment": screening.harmful_augmentations(recipe.augment), "adapt": False}
-    if recipe.student.weights != RANDOM and screening.misses_the_classes(None):
+    misses = recipe.student.weights != RANDOM and screening.misses_the_classes(None)
+    takes_views = misses or not tunes_last_blocks(job.task.classifier, recipe)
+    changes: dict[str, Any] = {"adapt": False}
+    changes["augment"] = screening.harmful_augmentations(recipe.augment) if takes_views else {"flip": False}
+    if misses:
         if recipe.augment.flip and "flip" not in changes["augment"]:
             log.warning("No probe can show that mirroring keeps these classes apart, so training does without it.")
             changes["augment"]["flip"] = False

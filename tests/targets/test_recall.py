@@ -31,7 +31,8 @@ def test_a_proven_threshold_holds_on_new_photos():
 def test_with_few_photos_the_threshold_lies_between_the_classes():
     truth = np.arange(17) < 2
     probabilities = expit(np.concatenate([[3, 1], np.linspace(-5, -4, 15)]))
-    assert probabilities[2:].max() < (threshold := threshold_for_recall(probabilities, truth, 95)) < expit(-1)
+    threshold = threshold_for_recall(probabilities, truth, 95)
+    assert probabilities[2:].max() < threshold < expit(-1)
     outcome = RecallOutcome.measured("defect", 95, threshold, truth, probabilities >= threshold)
     assert (outcome.recall, outcome.false_alarms, outcome.proven, outcome.photos_needed) == (100, 0, False, 59)
 

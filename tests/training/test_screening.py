@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import timm
@@ -9,6 +11,7 @@ import edgekit
 from edgekit.evaluation.probes import left_out_answers
 from edgekit.runs.reading import Run
 from edgekit.settings.recipe import load_recipe
+from edgekit.training.screening import _probed_rows
 from edgekit.training.teacher.fitting import TeacherFitting
 
 
@@ -63,3 +66,9 @@ def test_a_teacher_that_knows_nothing_is_left_out(tmp_path, monkeypatch, capsys)
     result = edgekit.distill(drawn(tmp_path / "data", wedge), out=tmp_path / "run", overrides=settings)
     assert result.teacher is None and "The teacher does not tell these classes apart" in capsys.readouterr().err
     assert load_recipe(result.run / "recipe.yaml").student.freeze is False
+
+
+def test_with_many_classes_each_probed_class_still_has_several_photos():
+    labels = np.arange(10_000) % 1000
+    rows = _probed_rows(SimpleNamespace(labels=labels, train=np.arange(10_000)), 1)
+    assert set(np.bincount(labels[rows])) == {0, 8}

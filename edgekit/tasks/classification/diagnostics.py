@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from edgekit.data.dataset import TrainingData
-from edgekit.data.sample import SUSPECT_SAMPLE, val_positions
-from edgekit.data.splits import balanced_sample
+from edgekit.data.sample import val_positions
 from edgekit.evaluation.grad_cam import classifier_heat
 from edgekit.evaluation.pictures import picture
 from edgekit.evaluation.probes import left_out_answers
@@ -28,23 +28,26 @@ def teacher_heat(teacher: TeacherOutputs, data: TrainingData, seed: int) -> list
     return list(heat.astype(float).round(2).tolist())
 
 
-def doubtful_labels(
-    student: Classifier, teacher: TeacherOutputs | None, data: TrainingData, precision: str
+def doubted_with_teacher(
+    student: Classifier, teacher: TeacherOutputs, data: TrainingData, precision: str
 ) -> list[dict[str, Any]]:
-    """The training photos to which the student and a second judge both give the same other class, the firmest first.
-
-    The second judge is the teacher or, without one, a probe that is fitted to all the other photos.
-    """
-    if teacher:
-        rows, opinions = _disputed_by(teacher, data)
-    else:
-        rows = balanced_sample(data.train, data.labels, SUSPECT_SAMPLE)
+    rows, compute = _disputed_by(teacher, data), pick_compute(student.head.weight.device, precision)
     if not len(rows):
         return []
-    compute = pick_compute(student.head.weight.device, precision)
     features = apply(student.features, partial(model_inputs, data, compute.device), rows, compute)
-    opinions = opinions if teacher else left_out_answers(features, data.labels[rows])
-    logits = student.head(features.to(compute.device)).detach().cpu().numpy()
+    return _agreed(student, rows, features, teacher.answers(rows), data)
+
+
+def doubted_alone(student: Classifier, rows: Indices, features: Tensor, data: TrainingData) -> list[dict[str, Any]]:
+    """The second judge is a probe that is fitted to all the other photos."""
+    return _agreed(student, rows, features, left_out_answers(features, data.labels[rows]), data)
+
+
+def _agreed(
+    student: Classifier, rows: Indices, features: Tensor, opinions: Indices, data: TrainingData
+) -> list[dict[str, Any]]:
+    """The photos to which the student and a second judge both give the same other class, the firmest first."""
+    logits = student.head(features.to(student.head.weight)).detach().cpu().numpy()
     leads = _leads(logits, data.labels[rows])
     agreed = np.flatnonzero((leads > 0) & (TOP_CLASS.decide(logits) == opinions))
     return [
@@ -58,12 +61,11 @@ def doubtful_labels(
     ]
 
 
-def _disputed_by(teacher: TeacherOutputs, data: TrainingData) -> tuple[Indices, Indices]:
-    """The rows whose labels it doubts most, and its own answers for them."""
+def _disputed_by(teacher: TeacherOutputs, data: TrainingData) -> Indices:
+    """The rows whose labels it doubts most."""
     parts = np.array_split(data.train, 1 + len(data.train) // 512)
     leads = np.concatenate([_leads(teacher.logits(part).numpy(), data.labels[part]) for part in parts])
-    rows = data.train[np.argsort(-leads)[: min(int((leads > 0).sum()), _CANDIDATES)]]
-    return rows, teacher.answers(rows)
+    return data.train[np.argsort(-leads)[: min(int((leads > 0).sum()), _CANDIDATES)]]
 
 
 def _leads(logits: Floats, labels: Indices) -> Floats:

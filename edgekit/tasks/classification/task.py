@@ -9,7 +9,7 @@ import torch
 
 from edgekit.data.dataset import TrainingData
 from edgekit.data.label_sets import label_lists
-from edgekit.data.sample import TRAIN_SAMPLE, Sample
+from edgekit.data.sample import SUSPECT_SAMPLE, TRAIN_SAMPLE, Sample
 from edgekit.data.splits import balanced_sample
 from edgekit.evaluation.calibration import fit_temperature
 from edgekit.evaluation.class_figures import figures_of
@@ -27,14 +27,15 @@ from edgekit.settings.sizes import Size
 from edgekit.tasks.base import Calibration, Task, ValidationAnswers
 from edgekit.tasks.classification.analysis import class_sections, confusion_sections, heat_section
 from edgekit.tasks.classification.diagnostics import (
-    doubtful_labels,
+    doubted_alone,
+    doubted_with_teacher,
     teacher_heat,
 )
 from edgekit.tasks.classification.prototypes import classifier_support
 from edgekit.tasks.classification.scarce_photos import add_validation_photos
 from edgekit.tasks.evidence import Evidence, ViewSettings
 from edgekit.training.compute import Compute, pick_compute
-from edgekit.training.inference import apply, embed, model_inputs
+from edgekit.training.inference import TrainFeatures, apply, embed, model_inputs
 from edgekit.training.teacher.outputs import TeacherOutputs
 
 
@@ -65,8 +66,7 @@ class Classification(Task):
         temperature = fit_temperature(logits, torch.from_numpy(labels))
         val = Outputs((logits / temperature).softmax(1).numpy(), features)
         regains = recipe.train.use_validation and data.is_scarce
-        count = len(data.train) if regains else max(TRAIN_SAMPLE, 4 * len(data.classes))
-        rows, embeddings = self._training_features(data, count, recipe, compute)
+        rows, embeddings = self._training_features(data, TRAIN_SAMPLE, recipe)
         support = classifier_support(embeddings.numpy(), data.labels[rows], val)
         figures = figures_of(self.decision, data.classes, label_lists(labels), val.probabilities)
         calibration = Calibration(temperature, support, fit_unknown(val, Scorer(support)), figures=figures)
@@ -87,12 +87,15 @@ class Classification(Task):
         features = embed(self.classifier.features, data.val_pixels, compute)
         return features, self.classifier.head(torch.from_numpy(features).to(compute.device)).detach().cpu()
 
-    def _training_features(
-        self, data: TrainingData, count: int, recipe: Recipe, compute: Compute
-    ) -> tuple[Indices, torch.Tensor]:
-        rows = balanced_sample(data.train, data.labels, count)
-        quick = pick_compute(compute.device, recipe.train.precision)  # rounding averages out in a prototype
-        return rows, apply(self.classifier.features, partial(model_inputs, data, compute.device), rows, quick)
+    def _training_features(self, data: TrainingData, count: int, recipe: Recipe) -> TrainFeatures:
+        """Of about `count` photos, and of every class."""
+        known, count = self.train_features, max(count, len(data.train) if data.is_scarce else 4 * len(data.classes))
+        if known is None or len(np.setdiff1d(data.labels[data.train], data.labels[known.rows])):
+            rows = balanced_sample(data.train, data.labels, count)
+            quick = pick_compute(self.classifier.head.weight.device, recipe.train.precision)  # rounding averages out
+            features = apply(self.classifier.features, partial(model_inputs, data, quick.device), rows, quick)
+            known = self.train_features = TrainFeatures(rows, features)
+        return TrainFeatures(known.rows[:count], known.features[:count])
 
     def deployed(self, temperature: float) -> Deployed:
         return Deployed(self.classifier, temperature)
@@ -107,7 +110,10 @@ class Classification(Task):
         return {"teacher": {"heat": teacher_heat(teacher, data, recipe.seed)}} if teacher else {}
 
     def doubt_labels(self, data: TrainingData, teacher: TeacherOutputs | None, recipe: Recipe) -> dict[str, Any]:
-        return {"suspects": doubtful_labels(self.classifier, teacher, data, recipe.train.precision)}
+        if teacher:
+            return {"suspects": doubted_with_teacher(self.classifier, teacher, data, recipe.train.precision)}
+        rows, features = self._training_features(data, SUSPECT_SAMPLE, recipe)
+        return {"suspects": doubted_alone(self.classifier, rows[:SUSPECT_SAMPLE], features[:SUSPECT_SAMPLE], data)}
 
     def analyse(self, answers: ValidationAnswers, scorer: Scorer, diagnostics: dict[str, Any]) -> dict[str, Any]:
         heat = np.array(diagnostics.get("teacher", {}).get("heat", []))

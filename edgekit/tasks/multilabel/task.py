@@ -56,7 +56,7 @@ class MultiLabel(Classification):
         self.classifier.head.bias.data += shift
         val = Outputs(((logits + shift) / temperature).sigmoid().numpy(), features)
         thresholds = thresholds_for_f1(val.probabilities, labels == 1)
-        rows, embeddings = self._training_features(data, max(TRAIN_SAMPLE, 4 * len(data.classes)), recipe, compute)
+        rows, embeddings = self._training_features(data, TRAIN_SAMPLE, recipe)
         present = data.targets[rows] == 1
         present[0] |= ~present.any(0)  # every class needs a prototype
         photos, classes = np.nonzero(present)

@@ -8,7 +8,6 @@ import torch
 from edgekit.data.augment import as_images, resized
 from edgekit.data.levels import learn_levels
 from edgekit.data.loading import label_indices
-from edgekit.data.sample import TRAIN_SAMPLE, VAL_SAMPLE
 from edgekit.data.splits import balanced_sample
 from edgekit.evaluation.metrics import Validation
 from edgekit.evaluation.probes import left_out_answers
@@ -29,6 +28,7 @@ _PROBED_PHOTOS, _PROBED_CLASSES = 160, 20
 # The least work that trains a student well, in forward passes over the photos: a ViT's tokens, heads and one epoch
 # of its last blocks, or a CNN's start and three epochs.
 _PASSES_FOR_LAST_BLOCKS, _PASSES_FOR_ALL = 1.5, 10
+_VALIDATION_PASSES = 7
 _DECODED_IN_SECONDS = 0.002  # a photo
 
 
@@ -45,7 +45,7 @@ class Trials:
             seconds = seconds_per_photo(model.features, as_shape(student.size), self._compute)
             self._costs[student.model] = passes, seconds / student.side**2
         (passes, seconds_per_pixel), count = self._costs[student.model], len(self._photos)
-        closing = min(count, TRAIN_SAMPLE + VAL_SAMPLE)
+        closing = _VALIDATION_PASSES * self._recipe.data.val_fraction * count
         seconds = (passes * count + closing) * seconds_per_pixel * student.side**2 + _DECODED_IN_SECONDS * count
         return monotonic() + seconds < deadline
 
@@ -63,7 +63,7 @@ class Trials:
         if len(readable) < 2:
             return favourite
         images = as_images(np.array([decoded[position] for position in readable]), self._compute.device)
-        truth = np.unique(labels[rows[readable]], return_inverse=True)[1]
+        truth = labels[rows[readable]]
 
         def probe(student: Student) -> Validation:
             model = self._built(student)
