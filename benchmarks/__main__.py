@@ -5,6 +5,7 @@ import typer
 
 from benchmarks import deployment, field, papers
 from benchmarks.compare import ROWS, TIERS, Comparison, with_few_photos
+from benchmarks.multilabel import multilabel_table
 from benchmarks.quantization import STUDENTS, quantization_table
 from benchmarks.records import markdown
 from benchmarks.scale import CASES, scale_table
@@ -96,6 +97,12 @@ def fewshot(data: Folder, work: Work = Path("runs/benchmarks"), assignments: Set
 def enrolment(data: Folder, other: Folder, work: Work = Path("runs/benchmarks")) -> None:
     """A bundle without every tenth class, given those from five photos each; and given another domain's."""
     print(deployment.enrolment_table(data, other, work))
+
+
+@app.command()
+def multilabel(data: Folder, work: Work = Path("runs/benchmarks"), mosaics: int = 660, epochs: int = 20) -> None:
+    """Mosaics of four photos each, beside a timm fine-tune with binary cross-entropy."""
+    print(multilabel_table(data, work, mosaics, epochs))
 
 
 @app.command()

@@ -11,10 +11,9 @@ import torch
 from torch import nn
 
 from edgekit.models import paper_backbones  # noqa: F401  Registers them.
-from edgekit.runtime.arrays import Shape
 from edgekit.runtime.errors import EdgekitError, first_line, suggestion
 from edgekit.runtime.storage.documents import sha256
-from edgekit.settings.sizes import spelled
+from edgekit.settings.sizes import Size, as_shape, spelled
 
 PRETRAINED, RANDOM = "pretrained", "random"
 _WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
@@ -69,8 +68,9 @@ def find_source(role: str, model: str, weights: str, attention: str = "none", po
     return Source(name, weights, attention, pool)
 
 
-def create_backbone(source: Source, shape: Shape) -> nn.Module:
+def create_backbone(source: Source, size: Size) -> nn.Module:
     """Maps normalised images to pooled features."""
+    shape = as_shape(size)
     options: dict[str, Any] = {"num_classes": 0}
     if source.config.fixed_input_size:
         options["img_size"] = shape[0] if shape[0] == shape[1] else shape

@@ -10,14 +10,15 @@ from sklearn.manifold import TSNE
 from sklearn.metrics import davies_bouldin_score
 
 from edgekit.data.splits import by_class
-from edgekit.progress import without_logs
+from edgekit.progress import progress, without_logs
 from edgekit.reporting import plots
 from edgekit.reporting.diagnostics import cost_of
 from edgekit.reporting.records import record_analysis
 from edgekit.runs.document import RunDocument
 from edgekit.runs.reading import SPLIT, Run
 from edgekit.runtime.arrays import Floats, Indices
-from edgekit.runtime.errors import EdgekitError
+from edgekit.runtime.errors import EdgekitError, first_line
+from edgekit.runtime.logs import log
 from edgekit.runtime.scoring.support import unit
 from edgekit.runtime.storage.documents import RUN_FILE
 from edgekit.settings.recipe import RECIPE_FILE
@@ -109,3 +110,11 @@ def _embeddings(embeddings: Floats, labels: Indices) -> dict[str, Any]:
         "map": plots.embedding_map(places, labels[shown]),
         "davies_bouldin": float(davies_bouldin_score(rows, labels)),
     }
+
+
+def try_report(run: Run) -> None:
+    try:
+        with progress("Report", 1):
+            write_report(run)
+    except Exception as error:  # an unusual student or a full disk must not cost the run or the bundle
+        log.warning("There is no report (%s). `edgekit report` tries again.", first_line(error))

@@ -59,9 +59,14 @@ def discard_stale_report(run: Path, run_id: str) -> None:
         (run / _FOLDER / _ANALYSIS).unlink()
 
 
+def is_outdated(run: Path) -> bool:
+    """Whether another release analysed the run. Its page then stays until something with torch writes both anew."""
+    analysis = _read(run / _FOLDER / _ANALYSIS)
+    return bool(analysis) and analysis.get("edgekit") != __version__
+
+
 def refresh(run: Path) -> None:
-    # An analysis of another release is left with its page, until `edgekit report` writes both anew.
-    if (analysis := _read(run / _FOLDER / _ANALYSIS)).get("edgekit") == __version__:
+    if not is_outdated(run) and (analysis := _read(run / _FOLDER / _ANALYSIS)):
         from edgekit.reporting.page import render
 
         exports = [record for record in _exports(run).values() if record.get("run_id") == analysis["run_id"]]

@@ -17,12 +17,11 @@ from edgekit.data.loading import SURVEYS, DataRequest
 from edgekit.evaluation.class_figures import ClassFigures
 from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
-from edgekit.progress import progress
 from edgekit.reporting.records import REPORT, discard_stale_report
 from edgekit.runs.document import Metrics
 from edgekit.runs.reading import RUNS_FOLDER, Run
 from edgekit.runs.saving import RUN_FILES, save_run
-from edgekit.runtime.errors import EdgekitError, first_line
+from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.logs import log
 from edgekit.runtime.storage.documents import RUN_FILE
 from edgekit.runtime.storage.staging import RESUME_FOLDER, claimed, vacant_names
@@ -188,7 +187,9 @@ def _train_and_save(job: TrainingJob, folder: Path, started: float) -> DistillRe
         run = Run(folder)
         discard_stale_report(folder, run.id)
         if recipe.report:
-            _try_report(run)
+            from edgekit.reporting.analysis import try_report
+
+            try_report(run)
         return run.document.metrics
 
     saved, seconds = distributed.on_main_process(save), monotonic() - started
@@ -225,13 +226,3 @@ def _closer_recipe(recipe: Recipe, metrics: Metrics) -> str | None:
     is_behind = metrics.teacher is not None and metrics.teacher.val_top1 > metrics.val_top1
     is_accurate = recipe.student.model == load_recipe("accurate").student.model
     return "accurate" if is_behind and recipe.method == "distill" and not is_accurate else None
-
-
-def _try_report(run: Run) -> None:
-    from edgekit.reporting.analysis import write_report
-
-    try:
-        with progress("Report", 1):
-            write_report(run)
-    except Exception as error:  # an unusual student or a full disk must not cost the run
-        log.warning("There is no report (%s). `edgekit report` tries again.", first_line(error))

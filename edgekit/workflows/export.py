@@ -20,7 +20,7 @@ from edgekit.exporting.recall import RecallGoals, goals_by_class
 from edgekit.exporting.targets import Target
 from edgekit.exporting.targets.conversion import ConvertedModel
 from edgekit.remote.device import Device, reach
-from edgekit.reporting.records import record_export
+from edgekit.reporting.records import is_outdated, record_export
 from edgekit.runs.importing import import_checkpoint
 from edgekit.runs.reading import Run, newest_run
 from edgekit.runtime.arrays import Shape
@@ -130,6 +130,10 @@ def export(
     _warn_if_over_budget(opened, options.target, selection.chosen)
     if data is None:
         record_export(source, Bundle(folder), verified_with)
+        if is_outdated(source):
+            from edgekit.reporting.analysis import try_report
+
+            try_report(opened)
     return ExportResult(
         **vars(assessment.figures),
         recalls=assessment.recalls,

@@ -30,7 +30,7 @@ def test_a_gpu_cuts_the_same_views_as_a_cpu():
     images = torch.stack([ramp.expand(96, 96), ramp[:, None].expand(96, 96), torch.zeros(96, 96)]).byte()
     images, settings = images.expand(16, -1, -1, -1), AugmentSettings(min_crop=0.4, flip=True, colour=0)
     torch.manual_seed(0)
-    crops = [augment._draw_crop(96, settings, *draws) for draws in torch.rand(16, 6).tolist()]
+    crops = [augment._draw_crop((96, 96), settings, *draws) for draws in torch.rand(16, 6).tolist()]
     with torch.autocast("cpu"):
         together = augment._cut_together(images, crops, torch.tensor([crop.window for crop in crops]), 48)
     assert (together.float() - augment._cut_one_by_one(images, crops, 48)).abs().max() <= 2

@@ -74,7 +74,7 @@ def test_any_labels_come_back(root, labels, separator, quoting, order):
         ("file,species,class\n1.jpg,wren,bird\n2.JPG,tit,bird\n", "'class', 'species'. Choose with --label-column"),
         ('file,label,note\n1.jpg,a,\n2.JPG,b,"blurry\né 3.png,a,\n', "line 3, opens a quote"),
         ('file,label,note\n1.jpg,a,"x\n2.JPG,b,\né 3.png,a,"y\n', "line 2, opens a quote"),
-        ("file,a,b\n1.jpg,1,0\n2.JPG,1,1\n", "line 3, marks 'a', 'b'"),
+        ("file,breed,a,b\n1.jpg,pug,1,0\n2.JPG,collie,1,1\n", "'breed', 'a', 'b'. Choose with --label-column"),
         ("file,label\n1.jpg,A\n2.JPG,a\n", "both 'A' and 'a'"),
         ("file,label\n1.jpg,1.1\n2.JPG,1.10\n", "both '1.1' and '1.10'"),
         ("file,split\n1.jpg,train\n", "no labels"),

@@ -139,7 +139,7 @@ def test_a_time_budget_replaces_the_epoch_count(photos, tmp_path, monkeypatch):
         "workflows.trainers",
         "training.loop",
         "training.student",
-        "training.teacher.plans",
+        "training.inference",
     ):
         monkeypatch.setattr(f"edgekit.{module}.monotonic", lambda: start + next(ticks))
     result = distill(photos, tmp_path, {"train.epochs": 1}, minutes=5)

@@ -127,7 +127,7 @@ def refuse_rival_folders(table: Path, labels: TableLabels, root: Path) -> None:
     """A table that was not named as DATA must not silently overrule folders that look like classes."""
     photos = [photo for own in labels.splits.values() for photo in own]
     given, folders = [photo.label for photo in photos], [class_folder_of(photo.path, root) for photo in photos]
-    are_classes = bool({folded(name) for name in folders} & {folded(name) for name in given})
+    are_classes = bool({folded(name) for name in folders} & {folded(name) for photo in photos for name in photo.names})
     if not (are_classes or labels.from_folders or (labels.is_guess and len(set(folders)) > 1)):
         return
     if len(set(name_splits(list(set(folders))).values())) > 1:

@@ -30,7 +30,12 @@ def _conv(x: Floats, weight: Floats, strides: Any, pad: Any, dilations: Any, gro
 
 
 def _pool(how: Any, fill: float, x: Floats, kernel_sizes: Any, strides: Any, pad: Any, **rest: Any) -> Any:
-    return how(list(_taps(x, kernel_sizes, strides, pad, (1, 1), fill)), 0)
+    """`how` ignores NaN, which stands for what a last window overhangs."""
+    x = np.pad(x, [(0, 0), (0, 0), tuple(pad[:2]), tuple(pad[2:])], constant_values=fill)
+    overhang = [
+        (kernel_sizes[axis] - x.shape[2 + axis]) % strides[axis] * bool(rest.get("ceil_mode")) for axis in (0, 1)
+    ]
+    return how(list(_taps(x, kernel_sizes, strides, (0, overhang[0], 0, overhang[1]), (1, 1), np.nan)), 0)
 
 
 def _softmax(x: Floats, axis: int) -> Any:
@@ -76,7 +81,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "matmul": lambda x, y, transpose_x, transpose_y: (
         (x.swapaxes(-1, -2) if transpose_x else x) @ (y.swapaxes(-1, -2) if transpose_y else y)
     ),
-    "max_pool": lambda **inputs: _pool(np.max, -np.inf, **inputs),
+    "max_pool": lambda **inputs: _pool(np.nanmax, -np.inf, **inputs),
     "maximum": lambda x, y: np.maximum(x, y),
     "mul": lambda x, y: x * y,
     "pad": lambda x, pad, mode, constant_val: np.pad(
