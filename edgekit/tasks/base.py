@@ -92,7 +92,8 @@ class Task(ABC):
     def validate_teacher(self, teacher: TeacherOutputs, data: TrainingData, recipe: Recipe) -> Validation: ...
 
     @abstractmethod
-    def calibrate(self, data: TrainingData, recipe: Recipe, compute: Compute) -> Calibration: ...
+    def calibrate(self, data: TrainingData, recipe: Recipe, compute: Compute) -> Calibration:
+        """Follows the last call of `validate`."""
 
     @abstractmethod
     def deployed(self, temperature: float) -> Deployed:

@@ -18,6 +18,7 @@ from edgekit.data.dataset import TrainingData
 from edgekit.data.sample import SUSPECT_SAMPLE, TRAIN_SAMPLE, VAL_SAMPLE
 from edgekit.data.splits import balanced_order
 from edgekit.evaluation.metrics import Validation
+from edgekit.evaluation.probes import left_out_answers
 from edgekit.methods.distillation import Distillation
 from edgekit.models.backbones import RANDOM
 from edgekit.models.classifier import Classifier, placed
@@ -29,14 +30,23 @@ from edgekit.settings.recipe import Recipe, TrainSettings
 from edgekit.settings.sizes import scaled
 from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.compute import Compute, pick_compute
-from edgekit.training.inference import Forward, Loader, TrainFeatures, apply, batches, model_inputs, whole_photos
+from edgekit.training.inference import (
+    Forward,
+    Loader,
+    TrainFeatures,
+    apply,
+    batches,
+    model_inputs,
+    seconds_per_photo,
+    whole_photos,
+)
 from edgekit.training.loop import Epoch, Schedule, adamw, shuffled, train
 from edgekit.training.teacher.outputs import TeacherOutputs
 from edgekit.training.timekeeping import closing_seconds
 
 _PHOTOS_FOR_FEWEST_EPOCHS, _MOST_EPOCHS = 1000, 60
 _RATE_WITH_BATCH_NORM, _RATE_WITHOUT = 5e-4, 1e-4  # a transformer forgets its pretraining at the higher one
-_FP32_SLOWDOWN = 1.5
+_REPORT_PICTURES_IN_PHOTOS = 50  # what its heat maps and timings cost
 _FULL_SIZE_FROM = 0.7  # the share of training after which views have the final size
 _UNMIXED_FROM = 0.85  # so that the batch norms end on whole photos
 _PHOTOS_FOR_HEADS, _PHOTOS_FOR_SCALE, _BATCHES_FOR_NORMS = 4000, 128, 8
@@ -150,12 +160,20 @@ class StudentTraining:
             self._refit_head()
         final = validate(exact)
         # Training nearly always helps, so a few lucky validation photos must not undo it.
-        if self._student.source.weights == RANDOM or not start_validation.clearly_beats(final, standard_errors=2):
+        is_behind = self._student.source.weights != RANDOM and start_validation.clearly_beats(final, standard_errors=2)
+        if not is_behind or self._start_top1_on_training_photos() < final.top1:
             return final
         log.warning("Training ended below its closed-form start (%.1f%%), so the start is kept.", start_validation.top1)
         self._student.load_state_dict(start)
         self.final_features = None
         return validate(exact)
+
+    def _start_top1_on_training_photos(self) -> float:
+        """A second estimate, from many more photos: each is left out of the closed-form fit in turn."""
+        features, labels = (part[:_PHOTOS_FOR_HEADS] for part in self._start_sample)
+        if labels.ndim == 2:
+            return 100
+        return Validation.of(left_out_answers(features, labels.numpy()) == labels.numpy()).top1
 
     def _fit_start(self, deadline: float | None) -> None:
         """Fits the heads to the pretrained features, in closed form."""
@@ -200,14 +218,15 @@ class StudentTraining:
             if distributed.on_main_process(lambda: monotonic() > stop) and is_enough:
                 break
         features = torch.cat(parts)
-        return rows[: len(features)], torch.from_numpy(labels[: len(features)]), features
+        self._start_sample = features, torch.from_numpy(labels[: len(features)])
+        return rows[: len(features)], self._start_sample[1], features
 
     def _closing_seconds(self, per_photo: float) -> float:
         """For the last validation, the run's temperature and prototypes, and the report."""
-        val = len(self._data.val)
-        exact = 2 * val + (min(val, VAL_SAMPLE) if self._recipe.report else 0)
-        slowdown = 1 if self._compute.dtype == torch.float32 else _FP32_SLOWDOWN
-        return per_photo * (val + slowdown * exact + self._closing_training_photos()) + closing_seconds(self._recipe)
+        val, exact = len(self._data.val), Compute(self._device)
+        exact_photos = val + (min(val, VAL_SAMPLE) + _REPORT_PICTURES_IN_PHOTOS if self._recipe.report else 0)
+        seconds = exact_photos * seconds_per_photo(self._student.features, self._student.shape, exact)
+        return seconds + per_photo * (val + self._closing_training_photos()) + closing_seconds(self._recipe)
 
     def _closing_training_photos(self) -> float:
         data = self._data

@@ -99,3 +99,11 @@ def test_scarce_validation_photos_reach_the_weights_but_no_figure(tmp_path):
     )
     assert ours.accuracy.val_top1 == theirs.accuracy.val_top1
     assert ours.unknown.threshold == pytest.approx(theirs.unknown.threshold, abs=1e-4)
+
+
+def test_a_start_that_only_the_validation_photos_favour_is_not_kept(photos, vit, tmp_path, monkeypatch, capsys):
+    scores = iter([Validation.of(np.ones(40, bool)), *[Validation.of(np.arange(40) < 32)] * 3])
+    monkeypatch.setattr(Classification, "validate", lambda *_: next(scores))
+    monkeypatch.setattr("edgekit.training.student.left_out_answers", lambda _, labels: labels * 0)
+    assert edgekit.distill(photos, out=tmp_path / "run", overrides=vit, teacher="none").val_top1 == 80
+    assert "the start is kept" not in capsys.readouterr().err

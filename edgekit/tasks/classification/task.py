@@ -44,6 +44,7 @@ class Classification(Task):
 
     def __init__(self, classifier: Classifier) -> None:
         self.classifier = self.model = classifier
+        self._validated: tuple[Compute, Floats] | None = None
 
     @classmethod
     def untrained(cls, classifier: Classifier, recipe: Recipe) -> Self:
@@ -54,7 +55,7 @@ class Classification(Task):
         return cls(Classifier(source, size, class_count))
 
     def validate(self, data: TrainingData, recipe: Recipe, compute: Compute) -> Validation:
-        logits = embed(lambda images: self.classifier(images).logits, data.val_pixels, compute)
+        logits = self._features_and_logits(data, compute)[1].numpy()
         return Validation.of(self.decision.is_right(logits, data.labels[data.val]))
 
     def validate_teacher(self, teacher: TeacherOutputs, data: TrainingData, recipe: Recipe) -> Validation:
@@ -62,7 +63,7 @@ class Classification(Task):
 
     def calibrate(self, data: TrainingData, recipe: Recipe, compute: Compute) -> Calibration:
         student, labels = self.classifier, data.labels[data.val]
-        features, logits = self._features_and_logits(data, compute)
+        features, logits = self._features_and_logits(data, compute, as_validated=True)
         temperature = fit_temperature(logits, torch.from_numpy(labels))
         val = Outputs((logits / temperature).softmax(1).numpy(), features)
         regains = recipe.train.use_validation and data.is_scarce
@@ -83,8 +84,13 @@ class Classification(Task):
         )
         return replace(calibration, head_update=update)
 
-    def _features_and_logits(self, data: TrainingData, compute: Compute) -> tuple[Floats, torch.Tensor]:
-        features = embed(self.classifier.features, data.val_pixels, compute)
+    def _features_and_logits(
+        self, data: TrainingData, compute: Compute, as_validated: bool = False
+    ) -> tuple[Floats, torch.Tensor]:
+        """Of the validation photos. `as_validated` says that the backbone has not changed since `validate`."""
+        if not (as_validated and self._validated and self._validated[0] == compute):
+            self._validated = compute, embed(self.classifier.features, data.val_pixels, compute)
+        features = self._validated[1]
         return features, self.classifier.head(torch.from_numpy(features).to(compute.device)).detach().cpu()
 
     def _training_features(self, data: TrainingData, count: int, recipe: Recipe) -> TrainFeatures:

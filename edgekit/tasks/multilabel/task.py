@@ -51,7 +51,7 @@ class MultiLabel(Classification):
         return Validation(Validation.of(self.decision.is_right(scores, labels)).top1, ranks_first)
 
     def calibrate(self, data: TrainingData, recipe: Recipe, compute: Compute) -> Calibration:
-        labels, (features, logits) = data.targets[data.val], self._features_and_logits(data, compute)
+        labels, (features, logits) = data.targets[data.val], self._features_and_logits(data, compute, as_validated=True)
         temperature, shift = fit_sigmoid(logits, torch.from_numpy(labels))
         self.classifier.head.bias.data += shift
         val = Outputs(((logits + shift) / temperature).sigmoid().numpy(), features)

@@ -27,7 +27,7 @@ from edgekit.workflows.budgets.students import Student
 _PROBED_PHOTOS, _PROBED_CLASSES = 160, 20
 # The least work that trains a student well, in forward passes over the photos: a ViT's tokens, heads and one epoch
 # of its last blocks, or a CNN's start and three epochs.
-_PASSES_FOR_LAST_BLOCKS, _PASSES_FOR_ALL = 1.5, 10
+_PASSES_FOR_LAST_BLOCKS, _PASSES_FOR_ALL = 2.0, 10
 _VALIDATION_PASSES = 7
 _DECODED_IN_SECONDS = 0.002  # a photo
 
