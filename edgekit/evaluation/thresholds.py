@@ -56,7 +56,7 @@ def threshold_for_recall(probabilities: Floats, truth: Flags, goal: float) -> fl
     """The threshold that finds `goal` percent of new photos of a class, given its probability in validation photos.
 
     With enough photos that holds with 95% confidence. With fewer, it lies below all of them: as far as a normal
-    distribution of their log-odds asks, but not down among the other classes' photos.
+    distribution of their log-odds asks, but at most half way down to the other classes' photos.
     """
     scores = logit(probabilities.astype(float).clip(_TINY, 1 - _TINY))
     own, others = np.sort(scores[truth]), scores[~truth]
@@ -65,8 +65,9 @@ def threshold_for_recall(probabilities: Floats, truth: Flags, goal: float) -> fl
     if misses >= 0:  # half way down to the next other photo, which costs no false alarm
         threshold = (lowest + max(others[others < lowest], default=lowest)) / 2
     else:
-        above_others = -_lower_bound(-others, _FALSE_ALARMS_WORTH_A_GUESS)
-        threshold = min(lowest, max(_lower_bound(own, 1 - goal / 100), min(above_others, (lowest + others.max()) / 2)))
+        highest = min(lowest, 0)  # from there on, the class is answered anyway
+        above_others = min(-_lower_bound(-others, _FALSE_ALARMS_WORTH_A_GUESS), highest)
+        threshold = min(highest, max(_lower_bound(own, 1 - goal / 100), (above_others + highest) / 2))
     return float(expit(threshold)) * (1 - 1e-6)  # so that rounding loses no photo that lies on it
 
 

@@ -8,6 +8,7 @@ import edgekit
 from edgekit.evaluation.class_figures import class_figures
 from edgekit.evaluation.thresholds import thresholds_for_f1
 from edgekit.runs.reading import Run
+from edgekit.runtime.scoring.decision import EachClass
 
 TABLES = {
     "bars": lambda rows: ["file,labels", *(f"{file},{'|'.join(names)}" for file, names in rows)],
@@ -74,3 +75,8 @@ def test_figures_and_thresholds():
     truth = np.arange(400)[:, None] % [2, 2, 200] == 0
     common, shy, rare = thresholds_for_f1(np.where(truth, [0.9, 0.3, 0.9], [0.4, 0.05, 0.8]), truth)
     assert 0.4 < common <= 0.9 and 0.05 < shy <= 0.3 and rare < 0.9
+
+
+def test_a_label_that_changes_at_its_threshold_costs_nothing():
+    reference, rounded = np.array([[0.21, 0.9], [0.09, 0.8]]), np.array([[0.19, 0.9], [0.09, 0.1]])
+    assert EachClass({0: 0.2}).cost_of_change(rounded, reference) == pytest.approx([0.01, 0.3])

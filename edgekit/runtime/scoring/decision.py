@@ -73,13 +73,17 @@ class EachClass(TopClass):
 
     def cost_of_change(self, probabilities: Floats, reference: Floats) -> Floats:
         """Its mean over photos is about the loss in micro F1."""
-        errors = (np.abs(2 * reference - 1) * (self._chosen(probabilities) != self._chosen(reference))).sum(1)
-        cost: Floats = errors / max(2 * float(reference.sum(1).mean()), 1e-6)
+        # A threshold lies where a label's gain and loss are equal, so a change there costs nothing.
+        gaps = np.abs(reference - self._limits(reference)) * (self._chosen(probabilities) != self._chosen(reference))
+        cost: Floats = gaps.sum(1) / max(float(reference.sum(1).mean()), 1e-6)
         return cost
 
     def _chosen(self, probabilities: Floats) -> Flags:
-        chosen: Flags = probabilities >= [self.thresholds.get(label, 0.5) for label in range(probabilities.shape[1])]
+        chosen: Flags = probabilities >= self._limits(probabilities)
         return chosen
+
+    def _limits(self, probabilities: Floats) -> Floats:
+        return np.array([self.thresholds.get(label, 0.5) for label in range(probabilities.shape[1])])
 
 
 def _of_classes(probabilities: Floats, classes: Indices) -> Floats:
