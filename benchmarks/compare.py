@@ -62,7 +62,7 @@ class Comparison:
             axes.scatter([ms] * len(top1), top1, color="grey" if row in PEERS else "tab:blue")
             axes.annotate(_name(row), (ms, mean(top1)), (7, -3), textcoords="offset points", size=9)
         axes.set(xscale="log", xlabel="Milliseconds a photo, one thread", ylabel=f"Top-1 on {self.data.name}/test, %")
-        axes.margins(0.25, 0.1)
+        axes.margins(0.35, 0.1)
         axes.set_xticks([0.5, 1, 2, 5, 10], ["0.5", "1", "2", "5", "10"])
         figure.savefig(out := self.work / f"{self.data.name}.png", dpi=110)
         return out
