@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from edgekit.data.label_sets import label_lists
 from edgekit.evaluation.class_figures import LabelLists
 from edgekit.evaluation.thresholds import RecallOutcome, threshold_for_recall
 from edgekit.runs.reading import Run
 from edgekit.runtime.arrays import Flags, Floats
 from edgekit.runtime.errors import EdgekitError, suggestion
-from edgekit.runtime.inputs.labels import folded, tidied
+from edgekit.runtime.inputs.labels import spelled_alike
 from edgekit.runtime.scoring.decision import decision_for
 
 RecallGoals = Mapping[str, float] | Iterable[str] | str  # by class in percent, or texts such as "defect=95"
@@ -29,13 +30,16 @@ def parse_goals(goals: RecallGoals | None) -> list[tuple[str, float]]:
     return parsed
 
 
-def goals_by_class(goals: list[tuple[str, float]], run: Run, truth: LabelLists) -> dict[int, float]:
+def goals_by_class(goals: list[tuple[str, float]], run: Run) -> dict[int, float]:
     """Checks them against the run, before any slow work."""
-    if goals and run.has_prototype_classes:
+    if not goals:
+        return {}
+    if run.has_prototype_classes:
         raise EdgekitError("--recall needs validation photos of the model's own classes, which a few-shot run lacks.")
+    truth = label_lists(run.sample().val_labels)
     checked: dict[int, float] = {}
     for name, percent in goals:
-        alike = [known for known in run.classes if folded(tidied(known)) == folded(tidied(name))]
+        alike = spelled_alike(name, run.classes)
         if name not in alike and len(alike) != 1:
             raise EdgekitError(f"--recall: the model has no class '{name}'. {suggestion(name, run.classes)}")
         label = run.classes.index(name if name in alike else alike[0])

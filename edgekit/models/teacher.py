@@ -16,7 +16,7 @@ class Teacher(nn.Module):
 
     def __init__(self, classifier: Classifier, tunes_whole: bool = False) -> None:
         super().__init__()
-        self.size, self.shape = classifier.size, classifier.shape
+        self.shape = classifier.shape
         is_vit = not tunes_whole and is_plain_vit(classifier.backbone)
         if not is_vit and not tunes_whole:
             freeze_until_stride(classifier.backbone, classifier.shape, 16)

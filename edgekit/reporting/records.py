@@ -16,7 +16,7 @@ from edgekit.runtime.version import __version__
 
 REPORT = "report.html"
 _FOLDER, _ANALYSIS = "report-data", "analysis.json"
-_KEPT_OF_A_MANIFEST = ("run_id", "target", "precision", "accuracy", "candidates", "sensitivity", "unknown", "app")
+_KEPT_OF_A_MANIFEST = ("run_id", "target", "precision", "accuracy", "candidates", "sensitivity", "unknown")
 
 
 def record_analysis(run: Path, analysis: dict[str, Any]) -> None:

@@ -15,7 +15,7 @@ from edgekit.runtime.bundle.reading import Bundle
 from edgekit.runtime.bundle.writing import save_enrolled
 from edgekit.runtime.engines.base import BATCH_SIZE, EngineOptions
 from edgekit.runtime.errors import EdgekitError, PhotoError, explaining_os_errors
-from edgekit.runtime.inputs.labels import class_name, folded, tidied
+from edgekit.runtime.inputs.labels import class_name, spelled_alike
 from edgekit.runtime.inputs.photos import Photo, prepare, prepare_many
 from edgekit.runtime.logs import log
 from edgekit.runtime.model import Model
@@ -105,7 +105,7 @@ class Predictor:
         if not isinstance(runner, SupportRunner):
             runner = SupportRunner(runner, self._scorer or self.model.open_scorer(self._options))
         support, classes = (runner.scorer.support.emptied(), []) if replace else (runner.scorer.support, self.classes)
-        alike = [known for known in classes if folded(tidied(known)) == folded(tidied(name))]
+        alike = spelled_alike(name, classes)
         name = alike[0] if len(alike) == 1 else name
         position = [*classes, name].index(name)
         if position < support.settings.trained:

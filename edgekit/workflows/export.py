@@ -7,7 +7,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
 
-from edgekit.data.label_sets import label_lists
 from edgekit.evaluation.class_figures import ClassFigures
 from edgekit.evaluation.open_set import UNKNOWN_RATE
 from edgekit.evaluation.thresholds import RecallOutcome
@@ -109,7 +108,7 @@ def export(
                 source, Path(data), Path(scratch), architecture=architecture, size=size, label_column=label_column
             )
         opened = Run(source if data is None else scratch)
-        goals = goals_by_class(options.recall, opened, label_lists(opened.sample().val_labels))
+        goals = goals_by_class(options.recall, opened)
         task = opened.task()
         head_files = write_score_graph(task, options, Path(scratch))
         search = prepare_search(opened, task, options, head_files, Path(scratch))

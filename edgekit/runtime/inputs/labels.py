@@ -52,6 +52,11 @@ def tidied(name: str) -> str:
     return str(int(float(number))) if _WHOLE_NUMBER.fullmatch(number) and float(number).is_integer() else words
 
 
+def spelled_alike(name: str, classes: Iterable[str]) -> list[str]:
+    """The classes that differ from the name in letter case or spaces at most."""
+    return [known for known in classes if folded(tidied(known)) == folded(tidied(name))]
+
+
 def unified_classes(spellings: Iterable[str], origin: object, remarks: list[str]) -> dict[str, str]:
     """Maps each spelling to its class. Names that differ only in case or spaces take the commonest spelling."""
     alike: dict[str, list[str]] = {}
