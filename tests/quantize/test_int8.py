@@ -71,7 +71,7 @@ def test_hard_swish_channels_are_evened_out():
 
 
 def test_correction_and_fine_tuning_each_lower_the_error(resnet, int8, monkeypatch):
-    monkeypatch.setattr(finetuning, "_VIEWS", 1600)
+    monkeypatch.setattr(finetuning, "_STEPS", 100)
     plain = error_of(int8, resnet)
     assert error_of(corrected(int8, PIXELS), resnet) < 0.9 * plain
     tuned = finetuning.fine_tuned(int8, resnet, PIXELS, 32, AugmentSettings(min_crop=1, flip=False, colour=0))

@@ -64,7 +64,7 @@ def int8_takes(monkeypatch):
 @pytest.fixture
 def drops(monkeypatch):
     """Makes the candidates after the float one lose the given points."""
-    monkeypatch.setattr(finetuning, "_VIEWS", 32)
+    monkeypatch.setattr(finetuning, "_STEPS", 2)
 
     def script(*points):
         values = cycle([0, *points])

@@ -35,6 +35,8 @@ class _Stream:
 
 
 def equalized(graph: Graph, pixels: Pixels, rounds_outputs: bool) -> Graph:
+    if graph.is_transformer:
+        return graph
     peaks: dict[str, Tensor] = {}
 
     def observe(name: str, maps: Tensor) -> None:

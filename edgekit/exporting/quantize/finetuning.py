@@ -10,14 +10,14 @@ from edgekit.data.augment import as_images, as_pixels, random_views
 from edgekit.exporting.quantize.graph import Graph
 from edgekit.exporting.quantize.int8 import Int8Model
 from edgekit.exporting.quantize.sensitivity import distortion
-from edgekit.exporting.quantize.simulation import simulate
+from edgekit.exporting.quantize.simulation import affordable, simulate
 from edgekit.methods.losses import cosine_distance
 from edgekit.progress import progress
 from edgekit.runtime.arrays import Indices, Pixels
 from edgekit.settings.recipe import AugmentSettings
-from edgekit.settings.sizes import Size
+from edgekit.settings.sizes import Size, as_shape
 
-_VIEWS, _BATCH = 3200, 16
+_STEPS, _BATCH = 200, 16
 _RATE = 2e-4  # as a share of each channel's largest weight
 
 
@@ -44,7 +44,8 @@ def fine_tuned(model: Int8Model, exact: Graph, pixels: Pixels, size: Size, augme
         return distortion(ours, wanted) + cosine_distance(ours[-1], wanted[-1])
 
     torch.manual_seed(0)
-    steps = (np.random.default_rng(0).permutation(_VIEWS) % len(pixels)).reshape(-1, _BATCH)
+    views = _BATCH * affordable(exact, np.zeros((1, *as_shape(size), 3), np.uint8), _STEPS)
+    steps = (np.random.default_rng(0).permutation(views) % len(pixels)).reshape(-1, _BATCH)
     optimizer = torch.optim.AdamW(changes.values(), _RATE, weight_decay=0, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 10, 1 - step / len(steps)))
     with progress("Quantization-aware fine-tuning", len(steps)) as show:

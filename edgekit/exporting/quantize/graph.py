@@ -42,6 +42,12 @@ class Graph:
     def layers(self) -> list[NodeProto]:
         return [node for node in self.nodes if self.is_layer(node)]
 
+    @property
+    def is_transformer(self) -> bool:
+        """Matrix products, with no convolution but the one that cuts the patches."""
+        kinds = [layer.op_type for layer in self.layers]
+        return "MatMul" in kinds and kinds.count("Conv") <= 1
+
     def weight_axis(self, layer: NodeProto) -> int:
         """The weight's axis of output channels."""
         return 0 if layer.op_type == "Conv" or attributes(layer).get("transB") else 1

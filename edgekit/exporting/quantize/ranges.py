@@ -64,7 +64,8 @@ def estimate_grids(
     spans = {
         name: (max(low, floor_of(graph, name)), high) for name, (low, high) in extremes(graph, pixels, names).items()
     }
-    if estimator == "minmax":
+    # In a transformer's tokens, the rare large values carry much of the meaning.
+    if estimator == "minmax" or graph.is_transformer:
         return {name: Grid.spanning(*span, symmetric) for name, span in spans.items()}
     counts = {name: torch.zeros(_BINS, dtype=torch.float64) for name in spans}
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from torch import Tensor
 
 from edgekit.exporting.quantize.int8 import Int8Model
-from edgekit.exporting.quantize.simulation import simulate_all
+from edgekit.exporting.quantize.simulation import affordable, simulate_all
 from edgekit.progress import progress
 from edgekit.runtime.arrays import Pixels
 
@@ -24,7 +24,7 @@ def distortion(outputs: list[Tensor], exact: list[Tensor]) -> Tensor:
 
 def measure_sensitivity(model: Int8Model, pixels: Pixels) -> dict[str, float]:
     """The distortion when each tensor alone is rounded."""
-    pixels = pixels[:_PHOTOS]
+    pixels = pixels[: affordable(model.graph, pixels, _PHOTOS)]
     exact = simulate_all(model.graph, pixels)
     names = sorted({*model.rounded_activations(), *model.rounded_weights()})
     errors = {}

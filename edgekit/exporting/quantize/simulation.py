@@ -1,6 +1,7 @@
 """Runs an ONNX graph in torch, so that any tensor can be watched, rounded or differentiated."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from edgekit.runtime.arrays import Pixels
 Tap = Callable[[str, Tensor], Tensor]
 
 _BATCH = 16
+_SMALL_MODEL_PRODUCTS = 600_000_000  # for one photo; a ResNet-18 at 128 px has as many
 
 
 def _padded(maps: Tensor, pads: list[int], value: float) -> tuple[Tensor, list[int]]:
@@ -54,8 +56,13 @@ def _reduce(how: Callable[..., Tensor], a: dict[str, Any], values: Tensor, axes:
     return how(values, a.get("axes") if axes is None else axes.tolist(), keepdim=bool(a.get("keepdims", 1)))
 
 
+def _split(a: dict[str, Any], values: Tensor, sizes: Tensor | None = None) -> Sequence[Tensor]:
+    axis = a.get("axis", 0)
+    return values.chunk(a["num_outputs"], axis) if sizes is None else values.split(sizes.tolist(), axis)
+
+
 # Each takes the node's attributes, then its inputs.
-OPERATORS: dict[str, Callable[..., Tensor]] = {
+OPERATORS: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {
     "Add": lambda a, x, y: x + y,
     "AveragePool": _average_pool,
     "BatchNormalization": lambda a, x, scale, bias, mean, variance: functional.batch_norm(
@@ -68,6 +75,7 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Div": lambda a, x, y: torch.div(x, y, rounding_mode=None if x.is_floating_point() else "trunc"),
     "Erf": lambda a, x: x.erf(),
     "Flatten": lambda a, x: x.reshape(x.shape[: a.get("axis", 1)].numel(), -1),
+    "Gather": lambda a, x, rows: x[(slice(None),) * (a.get("axis", 0) % x.ndim) + (rows,)],
     "Gemm": lambda a, x, weight, bias: functional.linear(x, weight if a.get("transB") else weight.T, bias),
     "GlobalAveragePool": lambda a, x: x.mean(list(range(2, x.ndim)), keepdim=True),
     "HardSigmoid": lambda a, x: (x * a.get("alpha", 0.2) + a.get("beta", 0.5)).clamp(0, 1),
@@ -84,9 +92,12 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "ReduceMean": partial(_reduce, torch.mean),
     "Relu": lambda a, x: x.relu(),
     "Reshape": lambda a, x, shape: x.reshape([side or x.shape[i] for i, side in enumerate(shape.tolist())]),
+    "Shape": lambda a, x: torch.tensor(x.shape[a.get("start", 0) : a.get("end")]),
     "Sigmoid": lambda a, x: x.sigmoid(),
     "Softmax": lambda a, x: x.softmax(a.get("axis", -1)),
+    "Split": _split,
     "Sqrt": lambda a, x: x.sqrt(),
+    "Squeeze": lambda a, x, axes=None: x.squeeze() if axes is None else x.squeeze(tuple(axes.tolist())),
     "Sub": lambda a, x, y: x - y,
     "Transpose": lambda a, x: x.permute(a["perm"]),
 }
@@ -108,7 +119,8 @@ def simulate(graph: Graph, pixels: Pixels, tap: Tap = lambda _, value: value) ->
     for node in graph.nodes:
         inputs = [read(name) for name in node.input]
         operator = OPERATORS.get(node.op_type)
-        results = [operator(attributes(node), *inputs)] if operator else _by_reference(node, inputs, graph.opset)
+        result = operator(attributes(node), *inputs) if operator else _by_reference(node, inputs, graph.opset)
+        results = [result] if isinstance(result, Tensor) else result
         values |= {name: tap(name, result) for name, result in zip(node.output, results, strict=True)}
     return [values[name] for name in graph.outputs]
 
@@ -128,6 +140,21 @@ def watch(graph: Graph, pixels: Pixels, observe: Callable[[str, Tensor], None]) 
         return value
 
     simulate_all(graph, pixels, tap)
+
+
+def affordable(graph: Graph, pixels: Pixels, wanted: int) -> int:
+    """`wanted` photos for a small model, and as many as take the same work for a large one."""
+    products = 0
+    layers = {layer.output[0]: layer for layer in graph.layers}
+
+    def count(name: str, value: Tensor) -> None:
+        nonlocal products
+        if layer := layers.get(name):
+            weight = graph.constants[layer.input[1]]
+            products += value.numel() * weight.numel() // weight.shape[graph.weight_axis(layer)]
+
+    watch(graph, pixels[:1], count)
+    return min(math.ceil(wanted * _SMALL_MODEL_PRODUCTS / max(products, 1)), wanted)
 
 
 def _by_reference(node: NodeProto, inputs: list[Tensor | None], opset: int) -> list[Tensor]:
