@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from edgekit.models.classifier import Classifier, as_maps
 
+TUNED_SHARE = 0.5
 _FEWEST_PATCHES = 12
 
 
@@ -24,6 +25,12 @@ class Tail(nn.Module, ABC):
     @abstractmethod
     def tuning_features(self, inputs: Tensor) -> Tensor:
         """Features as fine-tuning sees them: cheap, and varied from call to call where that is possible."""
+
+    def average_with(self, pretrained: dict[str, Tensor]) -> None:
+        """WiSE-FT (Wortsman et al., 2022): weights halfway back keep what tuning gained, and regain what it forgot."""
+        self.load_state_dict(
+            {name: pretrained[name].lerp(tuned, TUNED_SHARE) for name, tuned in self.state_dict().items()}
+        )
 
 
 def is_plain_vit(model: Any) -> bool:

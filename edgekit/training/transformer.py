@@ -1,5 +1,7 @@
 """Training a pretrained ViT student gently: only its last blocks, on the cached tokens of its frozen first ones."""
 
+from copy import deepcopy
+
 import torch
 from torch import Tensor
 
@@ -58,10 +60,12 @@ class TransformerTraining(StudentTraining):
         self._sampled = rows, labels.numpy()
 
     def _ready_for_training(self) -> None:
+        self._pretrained = deepcopy(self._tail.state_dict())
         self._fit_head_on(self._tail.tuning_features)
 
     def _refit_head(self) -> None:
         """Training saw half of the patches, and prediction sees all."""
+        self._tail.average_with(self._pretrained)
         rows, features = self._sampled[0], self._fit_head_on(self._tail.class_token)
         is_labelled = self._data.labels[rows] != NO_LABEL
         self.final_features = TrainFeatures(rows[is_labelled], features[is_labelled])

@@ -1,5 +1,6 @@
 """Fitting the teacher, and computing its outputs once for this and later runs."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 
@@ -125,6 +126,7 @@ class TeacherFitting:
         groups = [(teacher.tail.parameters(), plan.tune_lr), (teacher.head.parameters(), 2 * plan.tune_lr)]
         optimizer = adamw(groups, weight_decay=0.01, beta2=0.98)  # a short memory, for so few steps
         tuned, checkpoint = nn.ModuleList([teacher.tail, teacher.head]), self._tuning_checkpoint(plan)
+        pretrained = deepcopy(teacher.tail.state_dict())
         if earlier := checkpoint.history().epochs:
             checkpoint.restore(tuned, optimizer)
         else:
@@ -143,3 +145,5 @@ class TeacherFitting:
             after=earlier[-1] if earlier else None,
         ):
             checkpoint.save(tuned, optimizer, History([epoch]))
+        if teacher.trunk and plan.is_pretrained:
+            teacher.tail.average_with(pretrained)

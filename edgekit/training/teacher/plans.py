@@ -11,6 +11,7 @@ from edgekit.data.cache import fingerprint
 from edgekit.models.backbones import PRETRAINED, RANDOM, Source, find_source
 from edgekit.models.classifier import Classifier
 from edgekit.models.teacher import TOKEN_SHARE, Teacher
+from edgekit.models.vit import TUNED_SHARE
 from edgekit.runtime.arrays import Shape
 from edgekit.runtime.logs import log
 from edgekit.settings.recipe import AugmentSettings, Recipe
@@ -52,6 +53,10 @@ class TeacherPlan:
         return self.origin.name
 
     @property
+    def is_pretrained(self) -> bool:
+        return isinstance(self.origin, TrainedModel) or self.origin.weights != RANDOM
+
+    @property
     def weights_key(self) -> str:
         if isinstance(self.origin, TrainedModel):
             return self.origin.weights_key
@@ -59,9 +64,8 @@ class TeacherPlan:
 
     @property
     def key(self) -> str:
-        return fingerprint(
-            self.weights_key, self.tune_epochs, self.tune_lr, self.seed, self.views and self.views.model_dump()
-        )
+        views = self.views and self.views.model_dump()
+        return fingerprint(self.weights_key, self.tune_epochs, self.tune_lr, TUNED_SHARE, self.seed, views)
 
     def knows(self, classes: list[str]) -> bool:
         """An earlier run that has all these classes teaches as it is."""
