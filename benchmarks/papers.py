@@ -13,8 +13,8 @@ from torch.nn import functional
 import edgekit
 from benchmarks.records import markdown, recorded, trained
 from edgekit.data.augment import as_images
-from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
+from edgekit.models.sources import find_source
 from edgekit.runs.reading import Run
 from edgekit.runtime.inputs.files import walk_photos
 from edgekit.settings.methods import METHODS

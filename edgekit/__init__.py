@@ -12,15 +12,18 @@ if TYPE_CHECKING:
     from edgekit.workflows.bench import bench
     from edgekit.workflows.cache import cache
     from edgekit.workflows.check import check
+    from edgekit.workflows.compare import compare
     from edgekit.workflows.demo import demo
     from edgekit.workflows.distill import distill
     from edgekit.workflows.doctor import doctor
     from edgekit.workflows.enroll import enroll
     from edgekit.workflows.eval import eval
     from edgekit.workflows.export import export
+    from edgekit.workflows.label import label
     from edgekit.workflows.predict import predict
     from edgekit.workflows.recipes import recipes
     from edgekit.workflows.report import report
+    from edgekit.workflows.teach import teach
     from edgekit.workflows.verify import verify
 
 __all__ = [
@@ -32,15 +35,18 @@ __all__ = [
     "bench",
     "cache",
     "check",
+    "compare",
     "demo",
     "distill",
     "doctor",
     "enroll",
     "eval",
     "export",
+    "label",
     "predict",
     "recipes",
     "report",
+    "teach",
     "verify",
 ]
 

@@ -23,7 +23,7 @@ data:
   margin: 0.05          # cut from each edge before that crop; use 0 where the edges matter
 
 teacher:
-  model: vit_small_patch14_dinov2.lvd142m   # a timm name, a weights file, an earlier run, or none
+  model: vit_small_patch14_dinov2.lvd142m   # a model's name, a file, an earlier run, or none
   weights: pretrained   # or a file, or random
   size: auto            # on a CPU, a ViT gets 154 px or 2/3 of the student's size; otherwise the model's own, up to 224
   attention: none       # as the student's
@@ -35,7 +35,7 @@ teacher:
   dismiss: true         # go on without it once the student is clearly better
 
 student:
-  model: mobilenetv3_large_100.ra_in1k   # a timm name or a weights file
+  model: mobilenetv3_large_100.ra_in1k   # a model's name, a file, or an earlier run
   weights: pretrained   # or a file, or random
   size: 224             # or width by height, such as 384x128
   reshape: true         # keep that many pixels, but take the photos' proportions; giving a size turns this off
@@ -74,6 +74,7 @@ train:
   head_lr: 2.0e-3
   refit_head: true      # at the end, add the teacher's class prototypes to a CNN's head, or fit a ViT's again
   use_validation: true  # with under 20 photos a class, the last layer ends by learning from those that were set aside
+  rehearsal: 1          # with a run as the student: the share of the photos that it has learned that train again
   weight_decay: 0.02
   decay: linear         # after a warm-up; or constant; or the shares of training after which the rate falls tenfold
   start_size: 0.7       # views start at this share of the student's size, and grow

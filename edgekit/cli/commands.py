@@ -13,6 +13,8 @@ from edgekit.exporting.targets import TARGETS
 from edgekit.runtime.cli import text
 
 _STARTED = monotonic()
+_DATA = "Class folders, a table of labels, a zip archive, Parquet files, or boxes."
+_MODELS = "A name of timm, torchvision or transformers, a checkpoint, an ONNX file, or a run."
 _TARGETS = "|".join(TARGETS)
 
 app = typer.Typer(
@@ -69,7 +71,7 @@ def demo(
 
 @app.command()
 def check(
-    data: Annotated[Path, Argument(metavar="DATA", help="Class folders, or a table of labels.")],
+    data: Annotated[Path, Argument(metavar="DATA", help=_DATA)],
     recipe: Annotated[str | None, Option(metavar="NAME|FILE", help="The recipe that will train on it.")] = None,
     label_column: LabelColumn = None,
     assignments: Settings = None,
@@ -89,13 +91,14 @@ def check(
 
 @app.command()
 def distill(
-    data: Annotated[Path | None, Argument(help="Class folders, or a CSV. [default: the recipe's, then ./data]")] = None,
+    data: Annotated[Path | None, Argument(help=f"{_DATA} [default: the recipe's, then ./data]")] = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="[default: under ./runs]")] = None,
+    from_run: Annotated[Path | None, Option("--from", metavar="RUN", help="Continue this run on changed data.")] = None,
     recipe: Annotated[
         str | None, Option(metavar="NAME|FILE", help="fast, default, accurate; see `edgekit recipes`.")
     ] = None,
-    teacher: Annotated[str | None, Option(metavar="MODEL", help="A timm name, a weights file, a run, or none.")] = None,
-    student: Annotated[str | None, Option(metavar="MODEL", help="A timm name or a weights file.")] = None,
+    teacher: Annotated[str | None, Option(metavar="MODEL", help=f"{_MODELS} Or none.")] = None,
+    student: Annotated[str | None, Option(metavar="MODEL", help=_MODELS)] = None,
     size: Annotated[str | None, Option(metavar="PX|WxH", help="The student's input, such as 224 or 384x128.")] = None,
     epochs: Annotated[int | None, Option(metavar="N", help="The student's epochs.")] = None,
     minutes: Annotated[
@@ -119,6 +122,7 @@ def distill(
     result = edgekit.distill(
         data,
         out=out,
+        from_run=from_run,
         recipe=recipe,
         teacher=teacher,
         student=student,
@@ -137,13 +141,94 @@ def distill(
     )
     if not distributed.is_secondary_process():
         text.show(result, printing.distill, json)
-        printing.name_next("export", result.run, "--target", target or "onnx", *_on(device))
+        after = ("compare", from_run, result.run, data or "data") if from_run else ()
+        printing.name_next(*after or ("export", result.run, "--target", target or "onnx", *_on(device)))
+
+
+@app.command()
+def teach(
+    data: Annotated[Path, Argument(metavar="DATA", help=_DATA)],
+    out: Annotated[Path | None, Option(metavar="RUN", help="[default: under ./runs]")] = None,
+    teacher: Annotated[str | None, Option(metavar="MODEL", help=f"{_MODELS} [default: DINOv2-S]")] = None,
+    size: Annotated[str | None, Option(metavar="PX|WxH", help="The teacher's input.")] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="The teacher's epochs.")] = None,
+    minutes: Annotated[float | None, Option(metavar="M", help="A time budget.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="For the split and for training.")] = None,
+    unlabeled: Annotated[Path | None, Option(metavar="FOLDER", help="More photos, without labels.")] = None,
+    label_column: LabelColumn = None,
+    assignments: Settings = None,
+    force: Force = False,
+    json: Json = False,
+) -> None:
+    """Train the teacher alone, into a run that predicts, exports, and teaches many students."""
+    from edgekit import distributed
+    from edgekit.settings.loading import parse_assignments
+
+    result = edgekit.teach(
+        data,
+        out=out,
+        teacher=teacher,
+        size=size,
+        epochs=epochs,
+        minutes=minutes,
+        seed=seed,
+        unlabeled=unlabeled,
+        label_column=label_column,
+        overrides=parse_assignments(assignments or []),
+        force=force,
+    )
+    if not distributed.is_secondary_process():
+        text.show(result, printing.teach, json)
+        printing.name_next("distill", data, "--teacher", result.run)
+
+
+@app.command()
+def label(
+    data: Annotated[Path, Argument(metavar="DATA", help="The labels so far: class folders, or a table.")],
+    photos: Annotated[Path, Argument(metavar="PHOTOS", help="A folder with unlabelled photos.")],
+    out: Annotated[Path, Option(metavar="TABLE", help="The CSV file to write.")],
+    count: Annotated[int | None, Option(metavar="N", help="List only the N least sure photos.")] = None,
+    teacher: Annotated[str | None, Option(metavar="MODEL", help=f"{_MODELS} [default: DINOv2-S]")] = None,
+    label_column: LabelColumn = None,
+    assignments: Settings = None,
+    force: Annotated[bool, Option("--force", help="Replace that table.")] = False,
+    json: Json = False,
+) -> None:
+    """Suggest labels for new photos, least sure first, as a table to correct."""
+    from edgekit.settings.loading import parse_assignments
+
+    overrides = parse_assignments(assignments or [])
+    result = edgekit.label(
+        data, photos, out=out, count=count, teacher=teacher, label_column=label_column, overrides=overrides, force=force
+    )
+    text.show(result, printing.label, json)
+    printing.name_next("distill", out)
+
+
+@app.command()
+def compare(
+    old: Annotated[Path, Argument(metavar="OLD", help="A run or a bundle.")],
+    new: Annotated[Path, Argument(metavar="NEW", help="A run or a bundle.")],
+    data: Annotated[Path, Argument(metavar="DATA", help="Labelled photos, or a folder with test/ or val/.")],
+    label_column: LabelColumn = None,
+    threads: Threads = 0,
+    json: Json = False,
+) -> None:
+    """Show what changed between two models. Exits with 1 on a significant regression."""
+    from edgekit.runtime.storage.documents import is_run
+
+    result = edgekit.compare(old, new, data, label_column=label_column, threads=threads)
+    text.show(result, printing.comparison, json)
+    if result.regressed:
+        raise typer.Exit(1)
+    printing.name_next(*(("export", new, "--target", "onnx") if is_run(new) else ("verify", new)))
 
 
 @app.command()
 def export(
     run: Annotated[
-        Path | None, Argument(help="A run, or a timm checkpoint. [default: the newest under ./runs]")
+        Path | None,
+        Argument(help="A run or, with --data, a model trained elsewhere. [default: the newest under ./runs]"),
     ] = None,
     target: Annotated[str | None, Option(metavar=_TARGETS, help="What will run the model.")] = None,
     platform: Annotated[str | None, Option("--app", metavar="android|ios|web", help="Add a library for apps.")] = None,
@@ -160,9 +245,16 @@ def export(
     ] = None,
     unknown_rate: Annotated[float, Option(metavar="PERCENT", help="Of genuine photos, flagged as unknown.")] = 5,
     calibration: Annotated[Path | None, Option(metavar="FOLDER", help="Unlabelled photos from the field.")] = None,
-    data: Annotated[Path | None, Option(metavar="FOLDER", help="A checkpoint's class folders.")] = None,
-    architecture: Annotated[str | None, Option(metavar="NAME", help="A checkpoint's timm name.")] = None,
-    size: Annotated[int | None, Option(metavar="PX", help="A checkpoint's input size.")] = None,
+    data: Annotated[
+        Path | None, Option("--data", metavar="DATA", help="The photos of a model trained elsewhere.")
+    ] = None,
+    architecture: Annotated[str | None, Option(metavar="NAME", help="A checkpoint's architecture.")] = None,
+    size: Annotated[str | None, Option(metavar="PX|WxH", help="That model's input size.")] = None,
+    mean: Annotated[str | None, Option(metavar="R,G,B", help="What it subtracts from each colour.")] = None,
+    std: Annotated[str | None, Option(metavar="R,G,B", help="What it then divides by.")] = None,
+    classes: Annotated[
+        str | None, Option(metavar="A,B|FILE", help="Its classes in the order of its outputs, or a file of lines.")
+    ] = None,
     label_column: LabelColumn = None,
     device: Device = None,
     force: Force = False,
@@ -186,6 +278,9 @@ def export(
             data=data,
             architecture=architecture,
             size=size,
+            mean=mean,
+            std=std,
+            classes=classes,
             label_column=label_column,
             device=device,
             force=force,
@@ -246,7 +341,7 @@ def evaluate(
 
 @app.command()
 def bench(
-    bundles: Annotated[list[Path], Argument(metavar="BUNDLE...")],
+    bundles: Annotated[list[Path], Argument(metavar="BUNDLE...", help="Bare .onnx files work too.")],
     threads: Threads = 1,
     batch: Annotated[int, Option(metavar="N", help="Photos in each call.")] = 1,
     seconds: Annotated[float, Option(metavar="S", help="How long to time each bundle.")] = 2.0,
@@ -257,7 +352,10 @@ def bench(
     """Measure latency, throughput, load time, memory and power."""
     results = edgekit.bench(*bundles, threads=threads, batch=batch, seconds=seconds, photo=photo, device=device)
     text.show(results, text.bench, json)
-    printing.name_next("verify", bundles[0], *_on(device))
+    if bundles[0].is_dir():
+        printing.name_next("verify", bundles[0], *_on(device))
+    else:
+        printing.name_next("export", bundles[0], "--data", "YOUR_PHOTOS", "--target", "onnx")
 
 
 @app.command()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from edgekit.runtime.attribution import engine_of
@@ -17,12 +18,14 @@ if TYPE_CHECKING:
     from edgekit.exporting.precision import Candidate
     from edgekit.workflows.cache import CacheResult
     from edgekit.workflows.check import CheckResult
+    from edgekit.workflows.compare import CompareResult
     from edgekit.workflows.demo import DemoResult
     from edgekit.workflows.distill import DistillResult
     from edgekit.workflows.doctor import DoctorResult
     from edgekit.workflows.episodic_eval import EpisodesResult
     from edgekit.workflows.eval import EvalResult
     from edgekit.workflows.export import ExportResult
+    from edgekit.workflows.label import LabelResult
     from edgekit.workflows.recipes import Listing
     from edgekit.workflows.report import ReportResult
 
@@ -111,9 +114,13 @@ def _recall(outcome: RecallOutcome) -> str:
     )
 
 
-def distill(result: DistillResult) -> str:
+def teach(result: DistillResult) -> str:
+    return distill(replace(result, teacher=None, teacher_val_top1=None), "Teacher")
+
+
+def distill(result: DistillResult, role: str = "Student") -> str:
     score = f"{result.val_top1:.1f}%" if result.val_episodes else _with_bounds(result.val_top1, result.val_count)
-    rows = [["Student", score, f"{result.student} at {result.size} px, {result.epochs} epochs"]]
+    rows = [[role, score, f"{result.student} at {result.size} px, {result.epochs} epochs"]]
     if result.teacher:
         dismissed = result.teacher_dismissed_after
         remark = "" if dismissed is None else f", dismissed after epoch {dismissed}: the student was better"
@@ -200,6 +207,50 @@ def evaluation(result: EvalResult | EpisodesResult) -> str:
     lines = [f"Top-1 {score}, with {engine_of(result)}.", *details]
     lines += [f"{result.skipped} unreadable files were left out."] if result.skipped else []
     return "\n".join(lines if result.held_out else [*lines, caveat])
+
+
+def label(result: LabelResult) -> str:
+    skipped = f" {result.skipped} unreadable files were skipped." if result.skipped else ""
+    return (
+        f"Wrote {result.table}: suggestions for {len(result.suggestions)} of {result.unlabelled_count} unlabelled "
+        f"photos, least sure first, and then your {result.labelled_count} labels.{skipped}\n"
+        "Correct the column `label` from the top. Every row that stays in the table will train."
+    )
+
+
+def comparison(result: CompareResult) -> str:
+    models = [
+        [title, model.path, f"{model.top1:.1f}%", f"{model.p50_ms:.2f} ms", model.engine]
+        for title, model in (("Old", result.old), ("New", result.new))
+    ]
+    changed = [each for each in result.per_class if each.old != each.new]
+    rows = [
+        [f"  {each.name}", str(each.count), *map(_percent, (each.old, each.new)), "REGRESSED" * each.regressed]
+        for each in changed
+    ]
+    flips = sorted(result.flips, key=lambda flip: flip.fixed)
+    fixed = sum(flip.fixed for flip in flips)
+    lines = [table([["", "Model", "Top-1", "Latency", "Engine"], *models])]
+    lines += [table([["Recall that changed", "Photos", "Old", "New", ""], *rows])] if rows else []
+    lines += [
+        f"{title} classes: {some_of(own)}."
+        for title, own in (("Added", result.added), ("Removed", result.removed))
+        if own
+    ]
+    lines.append(f"{len(flips) - fixed} photos became wrong, and {fixed} right.")
+    lines += [f"  {flip.path} ({flip.label}): {flip.old} -> {flip.new}" for flip in flips[:_LISTED]]
+    lines += ["  --json lists the rest."] if len(flips) > _LISTED else []
+    lines.append(
+        "Change on {} photos of shared classes: {:+.2f} points, with a 95% interval of {:+.2f} to {:+.2f}.".format(
+            result.count, result.change, *result.bounds95
+        )
+    )
+    lines += [] if result.held_out else ["This is no test/ or val/ folder. A model may have trained on these photos."]
+    return "\n".join([*lines, "The new model has REGRESSED." if result.regressed else "No significant regression."])
+
+
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.0f}%"
 
 
 def demo(result: DemoResult) -> str:

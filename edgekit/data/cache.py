@@ -7,11 +7,10 @@ import os
 import shutil
 import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from time import time
-from typing import IO
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -134,13 +133,13 @@ def _write(entry: Path, chunks: Iterable[tuple[str, bytes]]) -> None:
     shutil.rmtree(unfinished, ignore_errors=True)
     unfinished.mkdir()
     try:
-        with ExitStack() as closing:
-            files: dict[str, IO[bytes]] = {}
-            for name, content in chunks:
-                if name not in files:
-                    files[name] = closing.enter_context((unfinished / name).open("wb"))
-                files[name].write(content)
-            (unfinished / _SIZES).write_text(json.dumps({name: file.tell() for name, file in files.items()}))
+        sizes: dict[str, int] = {}
+        for name, content in chunks:
+            (unfinished / name).parent.mkdir(parents=True, exist_ok=True)
+            with (unfinished / name).open("ab") as file:
+                file.write(content)
+                sizes[name] = file.tell()
+        (unfinished / _SIZES).write_text(json.dumps(sizes))
         if not is_whole(entry):  # machines may share a disk
             shutil.rmtree(entry, ignore_errors=True)
             unfinished.rename(entry)

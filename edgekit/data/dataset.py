@@ -1,15 +1,17 @@
 """Labelled photos, decoded and split."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from edgekit.data.cache import fingerprint
+from edgekit.data.sides import Sides
 from edgekit.data.splits import with_rare_repeated
-from edgekit.runtime.arrays import Indices, Pixels
+from edgekit.runtime.arrays import Flags, Indices, Pixels
+from edgekit.runtime.inputs.cells import LABEL_SEPARATOR
 from edgekit.runtime.inputs.labels import some_of
 from edgekit.runtime.inputs.photos import Preprocessing
 from edgekit.runtime.logs import log
@@ -28,6 +30,7 @@ class TrainingData:
     classes: list[str]
     val_classes: list[str]  # few-shot data validates on other classes, whose labels follow those of `classes`
     files: list[str]
+    digests: list[str]
     labels: Indices
     pixels: Pixels  # larger than the model's input, to leave room for crops
     thumbnails: Pixels
@@ -44,12 +47,14 @@ class TrainingData:
     label_sets: Indices | None = None  # multi-label: 0 or 1, [rows, classes]; `labels` then has each rarest class
     needs_whole_frame: bool = False  # what decides the class may be small, and lie at an edge
     val_was_set_aside: bool = False  # from the training photos, as the user gave none
+    focus: Indices | None = None  # when a run is continued: the rows of `train` that are new or are rehearsed
+    earlier: Sides = field(default_factory=Sides)  # of the runs that the student or the teacher comes from
 
     @cached_property
     def key(self) -> str:
         rows = (
             np.flatnonzero(self.targets) if self.is_multilabel else self.labels,
-            self.train,
+            self.taught,
             self.val,
             self.unlabelled,
         )
@@ -65,13 +70,40 @@ class TrainingData:
         return self.labels if self.label_sets is None else self.label_sets
 
     @property
+    def taught(self) -> Indices:
+        """The labelled rows that training goes through."""
+        return self.train if self.focus is None else self.focus
+
+    @property
+    def teacher_rows(self) -> Indices:
+        """In rising order. Without a focus they are all rows, so that another split can reuse what was computed."""
+        if self.focus is None:
+            return np.arange(len(self.labels))
+        return np.sort(np.concatenate([self.focus, self.val, self.unlabelled]))
+
+    @property
     def epoch_rows(self) -> Indices:
-        return self.train if self.is_multilabel else with_rare_repeated(self.train, self.labels)
+        return self.taught if self.is_multilabel else with_rare_repeated(self.taught, self.labels)
 
     @property
     def is_scarce(self) -> bool:
         """Whether the photos that were set aside are missed. A val/ folder is not, and `eval` takes it as held out."""
         return self.val_was_set_aside and len(self.train) < min(_SCARCE_BELOW * len(self.classes), _MOST_SCARCE)
+
+    def label_of(self, row: int) -> str:
+        labels = np.flatnonzero(self.targets[row]) if self.is_multilabel else [self.labels[row]]
+        return LABEL_SEPARATOR.join(
+            (self.classes + self.val_classes if self.val_classes else self.classes)[label] for label in labels
+        )
+
+    def sides(self) -> Sides:
+        own = ({self.digests[row]: self.label_of(row) for row in rows} for rows in (self.train, self.val))
+        return self.earlier | Sides(*own)
+
+    def earlier_sides(self, rows: Indices) -> tuple[Flags, Flags]:
+        if not self.earlier.train:
+            return np.zeros(len(rows), bool), np.zeros(len(rows), bool)
+        return self.earlier.of([self.digests[row] for row in rows], self.paths(rows))
 
     def paths(self, rows: Indices) -> list[str]:
         """Relative to the data's folder."""

@@ -1,6 +1,6 @@
 """From a data folder to `TrainingData`. `check` and `distill` share all of it, so they fail alike."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from edgekit.data.levels import learn_levels
 from edgekit.data.pixels import decode_cached
 from edgekit.data.readers.columns import column_choice
 from edgekit.data.readers.layouts import find_splits, training_part, unused_files
+from edgekit.data.sides import Sides
 from edgekit.data.validation_split import split_off
 from edgekit.runtime.arrays import Flags, Indices
 from edgekit.runtime.errors import EdgekitError
@@ -36,6 +37,7 @@ class DataRequest:
     seed: int
     stored_side: int | None  # None decodes only thumbnails, which is enough to check the data
     shape_step: int | None = None  # lets the input take the photos' proportions, in multiples of this
+    earlier: Sides = field(default_factory=Sides)
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,8 @@ def survey_classes(request: DataRequest) -> Survey:
     survey = _surveyed(request, splits, [], " and ".join(dict.fromkeys(origins)), remarks)
     if not len(survey.data.val):
         survey = replace(survey, data=_split(survey, request))
+    else:
+        survey = replace(survey, data=_without_learned_validation(survey.data))
     return _with_val_pixels(survey, request)
 
 
@@ -126,6 +130,8 @@ def _surveyed(
         classes=classes,
         val_classes=val_classes,
         files=files,
+        digests=decoded.digests,
+        earlier=request.earlier,
         labels=labels,
         pixels=decoded.pixels,
         thumbnails=decoded.thumbnails,
@@ -217,6 +223,14 @@ def _split(survey: Survey, request: DataRequest) -> TrainingData:
     return replace(
         data, train=train, val=val, unlabelled=unlabelled, remarks=data.remarks + remarks, val_was_set_aside=True
     )
+
+
+def _without_learned_validation(data: TrainingData) -> TrainingData:
+    learned, _ = data.earlier_sides(data.val)
+    if learned.all():
+        raise EdgekitError(f"The earlier run trained on all the validation photos of {data.root}. Give it others.")
+    remarks = [f"The earlier run trained on {learned.sum()} validation photos, so they are left out."]
+    return replace(data, val=data.val[~learned], remarks=data.remarks + remarks) if learned.any() else data
 
 
 def with_preprocessing(data: TrainingData, preprocessing: Preprocessing) -> TrainingData:

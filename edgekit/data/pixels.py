@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -18,6 +19,7 @@ from edgekit.runtime.inputs.photos import Preprocessing, prepare_many
 from edgekit.runtime.storage.documents import sha256
 
 THUMBNAIL_SIDE = 32
+_DIGEST_LENGTH = 16
 _LARGEST_JOB = 256  # photos
 
 
@@ -27,6 +29,7 @@ class DecodedPhotos:
     thumbnails: Pixels
     unreadable: dict[str, str]  # path: cause
     key: str  # a hash of the pixels, so the same wherever and whenever the files were saved
+    digests: list[str]  # of each file
 
 
 def decode_cached(paths: Sequence[str], preprocessing: Preprocessing, only_thumbnails: bool = False) -> DecodedPhotos:
@@ -40,6 +43,7 @@ def decode_cached(paths: Sequence[str], preprocessing: Preprocessing, only_thumb
         small = [Image.fromarray(photo).resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX) for photo in photos]
         files = {"thumbnails": b"".join(image.tobytes() for image in small)}
         files["unreadable"] = "".join(f"{json.dumps(failure)}\n" for failure in failures).encode()
+        files["digests"] = "".join(f"{file_digest(paths[row])}\n" for row in rows).encode()
         if not only_thumbnails:
             files["pixels"] = b"".join(photo.tobytes() for photo in photos)
             files["checksums"] = np.array([zlib.crc32(photo.tobytes()) for photo in photos], "<u4").tobytes()
@@ -48,14 +52,21 @@ def decode_cached(paths: Sequence[str], preprocessing: Preprocessing, only_thumb
     def mapped(name: str, sides: Shape) -> Pixels:
         return np.memmap(entry / name, np.uint8, "r", shape=(len(paths), *sides, 3))
 
-    key = fingerprint([file_identity(Path(path)) for path in paths], asdict(preprocessing), only_thumbnails)
+    key = fingerprint(
+        [file_identity(Path(path)) for path in paths], asdict(preprocessing), only_thumbnails, _DIGEST_LENGTH
+    )
     job_size = min(math.ceil(len(paths) / distributed.world_size()), _LARGEST_JOB)
     entry = cached("pixels", key, f"Decoding {len(paths)} photos", lambda: in_batches(decode, len(paths), job_size))
     unreadable = {paths[row]: cause for row, cause in map(json.loads, (entry / "unreadable").read_bytes().splitlines())}
     thumbnails = mapped("thumbnails", (THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+    digests = (entry / "digests").read_text().splitlines()
     if only_thumbnails:
-        return DecodedPhotos(thumbnails, thumbnails, unreadable, key)
-    return DecodedPhotos(mapped("pixels", shape), thumbnails, unreadable, sha256(entry / "checksums"))
+        return DecodedPhotos(thumbnails, thumbnails, unreadable, key, digests)
+    return DecodedPhotos(mapped("pixels", shape), thumbnails, unreadable, sha256(entry / "checksums"), digests)
+
+
+def file_digest(path: str) -> str:
+    return sha256(Path(path))[:_DIGEST_LENGTH] if os.access(path, os.R_OK) and Path(path).is_file() else ""
 
 
 def file_identity(path: Path) -> tuple[object, ...]:

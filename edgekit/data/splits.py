@@ -7,35 +7,43 @@ import numpy as np
 from edgekit.runtime.arrays import Flags, Indices
 
 
-def hold_out(labels: Indices, fraction: float, seed: int, groups: Indices | None = None) -> tuple[Indices, Indices]:
+def hold_out(
+    labels: Indices, fraction: float, seed: int, groups: Indices | None = None, sides: tuple[Flags, Flags] | None = None
+) -> tuple[Indices, Indices]:
     """Positions for training and for validation. A class gives at least one photo, but never its last.
 
     The photos of a group stay together. A group that is most of a class trains.
+    `sides` marks the photos that must train and those that must validate. Their groups follow them.
     """
     random = np.random.default_rng(seed)
     groups = np.arange(len(labels)) if groups is None else groups
-    sizes, held = np.bincount(groups), np.zeros(groups.max() + 1, bool)
+    must_train, must_validate = sides or (np.zeros(len(labels), bool),) * 2
+    sizes, barred = np.bincount(groups), np.bincount(groups, must_train) > 0
+    held = (np.bincount(groups, must_validate) > 0) & ~barred
+    is_free = ~(barred | held)
     for members in by_class(labels):
         wanted = min(max(round(len(members) * fraction), 1), len(members) - 1)
-        drawn, taken = Counter(groups[random.permutation(members)].tolist()), 0
-        own = [group for group, size in drawn.items() if size == sizes[group]]
+        drawn = Counter(groups[random.permutation(members)].tolist())
+        own = [group for group, size in drawn.items() if size == sizes[group] and is_free[group]]
+        taken = int((held[groups[members]] | must_validate[members]).sum())
         for group in own:
             if taken + sizes[group] <= wanted:
                 held[group], taken = True, taken + sizes[group]
         if own and not taken:  # every group is larger than what is wanted
             smallest = min(own, key=sizes.__getitem__)
             held[smallest] = 2 * sizes[smallest] <= len(members)
-    _hold_spanning_groups(held, labels, groups, fraction, random)
-    return np.flatnonzero(~held[groups]), np.flatnonzero(held[groups])
+    _hold_spanning_groups(held, is_free, labels, groups, fraction, random)
+    validates = held[groups] | must_validate
+    return np.flatnonzero(~validates), np.flatnonzero(validates)
 
 
 def _hold_spanning_groups(
-    held: Flags, labels: Indices, groups: Indices, fraction: float, random: np.random.Generator
+    held: Flags, is_free: Flags, labels: Indices, groups: Indices, fraction: float, random: np.random.Generator
 ) -> None:
     """Adds groups that span classes, such as a patient's, while they bring the classes nearer to their shares."""
     sizes = np.bincount(labels)
     wanted, taken = np.maximum(sizes * fraction, 1), np.bincount(labels[held[groups]], minlength=len(sizes))
-    spanning = np.flatnonzero(np.bincount(np.unique(np.stack([groups, labels]), axis=1)[0]) > 1)
+    spanning = np.flatnonzero(np.bincount(np.unique(np.stack([groups, labels]), axis=1)[0]) * is_free > 1)
     rows = np.flatnonzero(np.isin(groups, spanning))
     members = by_class(groups[rows])
     for position in random.permutation(len(spanning)):

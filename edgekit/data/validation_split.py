@@ -34,7 +34,11 @@ def split_off(
                 f"Most photos of {_names(data, starved)} show one scene, as from a fixed camera. Validation shares "
                 "that scene with training, so it says nothing about other scenes. A val/ folder would."
             )
-    kept, held = hold_out(labels, fraction, seed, groups)
+    kept, held = hold_out(labels, fraction, seed, groups, data.earlier_sides(data.train))
+    if (untrained := (_per_class(labels, kept) == 0) & (np.bincount(labels) > 0)).any():
+        raise EdgekitError(f"All photos of {_names(data, untrained)} validated the earlier run. Add some to train on.")
+    if not len(held) and data.earlier.train:
+        raise EdgekitError(f"The earlier run trained on the photos of {data.root}, so none can validate. Add a val/.")
     if not len(held):
         raise EdgekitError(
             f"{data.root} has one photo or one specimen a class, copies aside, which leaves none to validate on. "

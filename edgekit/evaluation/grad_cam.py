@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -18,7 +19,12 @@ def classifier_heat(model: Classifier, pixels: Pixels, classes: Indices) -> Floa
 
 @torch.enable_grad()
 def grad_cam(model: Classifier, pixels: Pixels, classes: Indices, scores: Callable[[Tensor], Tensor]) -> Floats:
-    """From 0 to 1, [photos, rows, columns]. `scores` takes the backbone's unpooled features."""
+    """From 0 to 1, [photos, rows, columns]. `scores` takes the backbone's unpooled features.
+
+    It is empty for a model that gives no gradients.
+    """
+    if model.is_graph:
+        return np.zeros((0, 1, 1), np.float32)
     device, backbone = model.head.weight.device, model.backbone
     images = model.normalise(resized(as_images(pixels, device), model.shape)).requires_grad_()
     # A class token's score does not depend on the last patch tokens, so take those that enter the last attention.

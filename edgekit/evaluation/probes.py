@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from scipy.stats import binom
 from torch import Tensor
 from torch.nn import functional
 
@@ -10,7 +9,6 @@ from edgekit.runtime.arrays import Indices
 from edgekit.runtime.scoring.decision import TOP_CLASS
 
 _RIDGE = 0.3  # relative to a photo's squared length
-_SIGNIFICANCE = 0.05
 
 
 def left_out_answers(features: Tensor, labels: Indices, queries: Tensor | None = None) -> Indices:
@@ -26,8 +24,3 @@ def left_out_answers(features: Tensor, labels: Indices, queries: Tensor | None =
     own_share = (seen * inverse).sum(1) / inverse.diagonal()
     answers: Indices = classes[TOP_CLASS.decide((seen @ weights - own_share[:, None] * weights).numpy())]
     return answers
-
-
-def is_significant(wins: int, trials: int, chance: float, comparisons: int = 1) -> bool:
-    """Whether so many wins are more than luck, when the best of several `comparisons` is looked at."""
-    return bool(binom.sf(wins - 1, trials, chance) < _SIGNIFICANCE / comparisons)

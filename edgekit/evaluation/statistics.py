@@ -6,10 +6,11 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.special import bdtrc
 
 from edgekit.runtime.arrays import Floats
 
-_Z = 1.96
+_Z, _SIGNIFICANCE = 1.96, 0.05
 
 
 def interval95(share: float, count: int) -> float:
@@ -39,3 +40,8 @@ def calibration_error(confidences: Floats, correct: Any) -> float:
     """The expected gap between confidence and accuracy, in points."""
     shares, sure, right = reliability(confidences, correct)
     return round(100 * float(shares @ np.abs(sure - right)), 2)
+
+
+def is_significant(wins: int, trials: int, chance: float, comparisons: int = 1) -> bool:
+    """Whether so many wins are more than luck, when the best of several `comparisons` is looked at."""
+    return bool(bdtrc(wins - 1, trials, chance) < _SIGNIFICANCE / comparisons)

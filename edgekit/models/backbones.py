@@ -1,22 +1,35 @@
-"""timm models without their classifier, from the hub or from a local file."""
+"""Where a model comes from, and timm's models without their classifier."""
 
-import json
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import timm
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from edgekit.models import paper_backbones  # noqa: F401  Registers them.
-from edgekit.runtime.errors import EdgekitError, first_line, suggestion
+from edgekit.runtime.arrays import Shape
+from edgekit.runtime.errors import EdgekitError, first_line
 from edgekit.runtime.storage.documents import sha256
 from edgekit.settings.sizes import Size, as_shape, spelled
 
 PRETRAINED, RANDOM = "pretrained", "random"
-_WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
+
+
+class SavedHead(NamedTuple):
+    """The last layer that a model came with."""
+
+    weight: Tensor  # [outputs, features]
+    bias: Tensor
+
+    @classmethod
+    def of(cls, weight: Tensor, bias: Tensor | None = None) -> "SavedHead":
+        weight = weight.detach().flatten(1).float()
+        return cls(weight, torch.zeros(len(weight)) if bias is None else bias.detach().float())
 
 
 @dataclass(frozen=True)
@@ -27,66 +40,85 @@ class Source:
     weights: str
     attention: str = "none"
     pool: str = "auto"
+    variant: str = ""  # which of several ways to read the file this is
+    tensors: dict[str, Tensor] | None = field(default=None, repr=False)  # the backbone's, if they have been read
+    head: SavedHead | None = field(default=None, repr=False)
+    classes: list[str] | None = None  # of the head's outputs, if the file names them
+    recorded: dict[str, Any] = field(default_factory=dict)  # what the file says about its input, in timm's words
+    fixed_shape: Shape | None = None  # the only input that it takes
 
-    @property
+    @cached_property
     def weights_key(self) -> str:
         """Stands for the weights, wherever their file lies."""
-        return self.weights if self.weights in (PRETRAINED, RANDOM) else sha256(Path(self.weights))
+        return self.weights if self.weights in (PRETRAINED, RANDOM) else sha256(Path(self.weights)) + self.variant
 
     @property
     def patch_size(self) -> int | None:
-        found = re.search(r"patch(\d+)", self.name)
+        found = re.search(r"patch(\d+)", self.name) if timm.is_model(self.name) else None
         return int(found.group(1)) if found and int(found.group(1)) >= 8 else None
 
     def shape_step(self, side: int) -> int | None:
         """What both sides of a wide or tall input must be multiples of. None if the model may take only squares."""
         if self.config.fixed_input_size:
-            return self.patch_size
+            return None if self.fixed_shape else self.patch_size
         return 16 if side % 32 else 32
 
     @property
     def config(self) -> Any:
-        """timm's record of how the weights were trained."""
-        return timm.models.get_pretrained_cfg(self.name) or timm.models.PretrainedCfg()
+        """How the weights were trained."""
+        usual = timm.models.get_pretrained_cfg(self.name) if timm.is_model(self.name) else None
+        return replace(usual or timm.models.PretrainedCfg(), **self.recorded)
+
+    @property
+    def own_shape(self) -> Shape:
+        height, width = self.fixed_shape or self.config.input_size[1:]
+        return height, width
+
+    def backbone(self, shape: Shape) -> nn.Module:
+        """Maps normalised images to pooled features."""
+        return create_backbone(self, shape)
+
+    def saved_head(self, shape: Shape) -> SavedHead | None:
+        return self.head
 
 
-def find_source(role: str, model: str, weights: str, attention: str = "none", pool: str = "auto") -> Source:
-    """Checks the names before any slow work. `model` may itself be a weights file."""
-    if model.endswith(_WEIGHT_SUFFIXES) or Path(model).is_file():
-        model, weights = _architecture_of(Path(model), role), model
-    name = model.removeprefix("timm/")
-    if weights not in (PRETRAINED, RANDOM) and not Path(weights).is_file():
-        raise EdgekitError(f"There is no weights file {weights} for the {role}. Check the path.")
-    if not timm.is_model(name):
-        advice = suggestion(name, timm.list_models()) or "`timm.list_models()` has the names."
-        raise EdgekitError(f"The {role} '{model}' is no timm model and no weights file. {advice}")
-    try:
-        timm.models.get_pretrained_cfg(name)
-    except RuntimeError:
-        advice = suggestion(name, timm.list_pretrained(f"{name.partition('.')[0]}.*"))
-        raise EdgekitError(f"timm has no weights called '{name}'. {advice}") from None
-    return Source(name, weights, attention, pool)
+@dataclass(frozen=True, kw_only=True)
+class BuiltSource(Source):
+    """A model that something other than timm builds."""
+
+    build: Callable[[Shape], tuple[nn.Module, SavedHead | None]] = field(repr=False)
+    key: str = ""  # stands for weights that have no file
+
+    @cached_property
+    def weights_key(self) -> str:
+        return self.key or super().weights_key
+
+    def backbone(self, shape: Shape) -> nn.Module:
+        return self.build(shape)[0]
+
+    def saved_head(self, shape: Shape) -> SavedHead | None:
+        return self.build(shape)[1]
 
 
 def create_backbone(source: Source, size: Size) -> nn.Module:
-    """Maps normalised images to pooled features."""
-    shape = as_shape(size)
+    shape, is_file = as_shape(size), source.weights not in (PRETRAINED, RANDOM)
     options: dict[str, Any] = {"num_classes": 0}
     if source.config.fixed_input_size:
         options["img_size"] = shape[0] if shape[0] == shape[1] else shape
-    if source.weights not in (PRETRAINED, RANDOM):
-        options["pretrained_cfg_overlay"] = {"file": source.weights, "custom_load": False}
+    if is_file:  # given the file, timm also translates the names that the model's authors use
+        weights = {"state_dict": dict(source.tensors)} if source.tensors else {"file": source.weights}
+        options["pretrained_cfg_overlay"] = {**weights, "custom_load": False}
     try:
         with torch.random.fork_rng(devices=[]):
             backbone = timm.create_model(source.name, source.weights != RANDOM, **options)
     except Exception as error:  # the hub, the file formats and timm each raise their own kinds
-        origin = f"{source.weights} weights" if source.weights in (PRETRAINED, RANDOM) else source.weights
+        origin = source.weights if is_file else f"{source.weights} weights"
         raise EdgekitError(
             f"Cannot load {source.name} at {spelled(shape)} px with {origin}: {first_line(error).rstrip('.')}. "
             "Check the network, or name a matching file with "
             "--set student.weights=FILE or --set teacher.weights=FILE."
         ) from error
-    if source.weights not in (PRETRAINED, RANDOM):
+    if is_file and not source.tensors:
         _refuse_partial_load(backbone, timm.create_model(source.name, False, **options), source)
     channels_last: nn.Module = backbone.to(memory_format=torch.channels_last)
     return channels_last
@@ -97,24 +129,3 @@ def _refuse_partial_load(loaded: nn.Module, fresh: nn.Module, source: Source) ->
     for (name, weight), initial in zip(loaded.named_parameters(), fresh.parameters(), strict=True):
         if weight.ndim > 1 and weight.std() > 0 and torch.equal(weight, initial):
             raise EdgekitError(f"{source.weights} has no '{name}', so it does not hold {source.name}'s weights.")
-
-
-def saved_config(weights: Path) -> dict[str, Any]:
-    """The config.json that timm saves beside weights, or nothing."""
-    path = weights.with_name("config.json")
-    try:
-        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-    except (ValueError, TypeError) as error:
-        raise EdgekitError(f"{path} is not a JSON object ({first_line(error)}). Fix or remove it.") from error
-
-
-def _architecture_of(file: Path, role: str) -> str:
-    """From the saved config, or from a file named after its model."""
-    if not file.is_file():
-        raise EdgekitError(f"There is no weights file {file} for the {role}. Check the path.")
-    if "architecture" in (config := saved_config(file)):
-        tag = config.get("pretrained_cfg", {}).get("tag")
-        return f"{config['architecture']}.{tag}" if tag else str(config["architecture"])
-    if timm.is_model(file.stem):
-        return file.stem
-    raise EdgekitError(f"{file} does not say which model it is for. Use --{role} TIMM_NAME --set {role}.weights={file}")

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from copy import deepcopy
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from edgekit.data.augment import along_rows
 from edgekit.models.attention import Attention
-from edgekit.models.backbones import Source, create_backbone
+from edgekit.models.backbones import Source
+from edgekit.models.foreign.graphs import AS_GRAPH, GraphBackbone, frozen
 from edgekit.runtime.arrays import Outputs
 from edgekit.runtime.errors import EdgekitError, first_line
 from edgekit.settings.sizes import Size, as_shape, side_of, spelled
@@ -94,20 +96,37 @@ class Classifier(nn.Module):
         super().__init__()
         self.source, self.shape, self.size = source, as_shape(size), side_of(as_shape(size))
         self.normalise = Normalise(source.config.mean, source.config.std)
-        self.backbone: Any = create_backbone(source, self.shape).eval()
         try:
+            self.backbone: Any = source.backbone(self.shape).eval()
             with torch.no_grad():
                 example = torch.zeros(1, 3, *self.shape)
-                if (source.attention, source.pool) != ("none", "auto"):
+                if (source.attention, source.pool) != ("none", "auto") and not isinstance(self.backbone, _Attended):
                     self.backbone = _Attended(self.backbone, source, example).eval()
                 features, maps = self.extract(example)
-        except (RuntimeError, AssertionError) as error:
+        except (RuntimeError, AssertionError, ValueError, TypeError) as error:
             raise EdgekitError(
                 f"{source.name} cannot take {spelled(self.shape)} px ({first_line(error)}). Try another size."
             ) from error
         self.map_channels = maps.shape[1]
         self.map_shape = (maps.shape[1], maps.shape[2], maps.shape[3])
         self.head = nn.Linear(features.shape[1], class_count)
+
+    @property
+    def is_graph(self) -> bool:
+        """Such a backbone cannot learn, and gives no gradients."""
+        return isinstance(self.backbone, GraphBackbone)
+
+    def stored_backbone(self) -> nn.Module:
+        """The backbone in a form that opens without the program that made it."""
+        if not self.source.name.startswith(AS_GRAPH):
+            return cast(nn.Module, self.backbone)
+        example = torch.randn(3, 3, *self.shape, generator=torch.Generator().manual_seed(0))
+        return frozen(deepcopy(self.backbone).cpu(), self.source.name, example)
+
+    def set_head(self, weight: Tensor, bias: Tensor) -> None:
+        """It may have another number of classes."""
+        self.head = nn.Linear(weight.shape[1], len(weight))
+        self.head.load_state_dict({"weight": weight, "bias": bias})
 
     def features(self, images: Tensor) -> Tensor:
         features: Tensor = self.backbone(self.normalise(images))

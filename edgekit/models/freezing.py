@@ -27,6 +27,8 @@ def freeze_until_stride(backbone: nn.Module, size: Size, stride: int) -> None:
             module.requires_grad_(False)
 
     layers = [m for m in backbone.modules() if next(m.parameters(recurse=False), None) is not None]
+    if not layers:
+        return
     hooks = [layer.register_forward_hook(note) for layer in layers if layer is not backbone]
     with torch.no_grad():
         backbone.eval()(torch.zeros(1, 3, *as_shape(size), device=next(backbone.parameters()).device))

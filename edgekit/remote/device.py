@@ -38,18 +38,19 @@ class Device:
             log.info("Each new model's engine is built there, which can take minutes.")
 
     def bench(
-        self, bundles: Sequence[Bundle], threads: int, batch: int, seconds: float, photo: Path | None
+        self, bundles: Sequence[Bundle | Path], threads: int, batch: int, seconds: float, photo: Path | None
     ) -> list[BenchResult]:
         results = self._call(
             "bench",
             len(bundles) * (2 * seconds + batch + self._build_seconds),
-            paths=[self._send_bundle(bundle) for bundle in bundles],
+            paths=[self._send_graph(each) if isinstance(each, Path) else self._send_bundle(each) for each in bundles],
             threads=threads,
             batch=batch,
             seconds=seconds,
             photo=photo and f"{self._send({'photo': photo})}/photo",
         )
-        return [BenchResult(**{**r, "bundle": str(b.path)}) for r, b in zip(results, bundles, strict=True)]
+        names = [str(each if isinstance(each, Path) else each.path) for each in bundles]
+        return [BenchResult(**{**result, "bundle": name}) for result, name in zip(results, names, strict=True)]
 
     def verify(self, bundle: Bundle) -> VerifyResult:
         result = VerifyResult(**self._call("verify", 2 * self._build_seconds, path=self._send_bundle(bundle)))
@@ -70,6 +71,9 @@ class Device:
         ]
         seconds = len(files) * (_RACE_SECONDS + self._build_seconds)
         return list(self._call("race", seconds, files=files, shape=list(shape), seconds=_RACE_SECONDS))
+
+    def _send_graph(self, file: Path) -> str:
+        return f"{self._send({'model.onnx': file})}/model.onnx"
 
     def _send_bundle(self, bundle: Bundle) -> str:
         return self._send(

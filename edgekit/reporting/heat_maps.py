@@ -11,6 +11,7 @@ from PIL import Image
 
 from edgekit.evaluation.pictures import overlaid
 from edgekit.runs.reading import Run
+from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.inputs.photos import prepare
 from edgekit.runtime.prediction import Prediction
 from edgekit.settings.sizes import scaled
@@ -21,6 +22,8 @@ _SIDE = 448
 def explained(path: Path, predictions: Iterable[Prediction], folder: Path) -> Iterator[Prediction]:
     run = Run(path)
     task = run.task()
+    if task.classifier.is_graph:
+        raise EdgekitError(f"--explain needs gradients, and {path} holds its model as an ONNX graph, which gives none.")
     for prediction in predictions:
         if prediction.path is None or prediction.label is None or prediction.frame is not None:
             yield prediction

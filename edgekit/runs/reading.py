@@ -2,6 +2,7 @@
 
 import json
 from contextlib import AbstractContextManager
+from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,10 @@ import torch
 
 from edgekit.data.augment import as_images
 from edgekit.data.sample import Sample
-from edgekit.models.backbones import RANDOM, Source
-from edgekit.models.classifier import Deployed
+from edgekit.data.sides import Sides
+from edgekit.models.backbones import PRETRAINED, BuiltSource, Source
+from edgekit.models.classifier import Classifier, Deployed
+from edgekit.models.sources import find_source, stored_source
 from edgekit.runs.document import RUN_FORMAT, RunDocument
 from edgekit.runtime.arrays import Outputs, Pixels
 from edgekit.runtime.engines.base import DEFAULT_OPTIONS, EngineOptions, Runner
@@ -23,7 +26,7 @@ from edgekit.runtime.inputs.photos import prepared
 from edgekit.runtime.model import Model
 from edgekit.runtime.scoring.decision import decision_for
 from edgekit.runtime.scoring.support import SUPPORT_FILE, Scorer, Support
-from edgekit.runtime.storage.documents import RUN_FILE, checked_file, reading
+from edgekit.runtime.storage.documents import RUN_FILE, checked_file, is_run, reading
 from edgekit.tasks import TASKS
 from edgekit.tasks.base import Task
 from edgekit.tasks.classification.prototypes import classifier_support
@@ -35,6 +38,7 @@ from edgekit.training.teacher.plans import TrainedModel
 RUNS_FOLDER = Path("runs")
 WEIGHTS, SAMPLE, SPLIT = "student.safetensors", "photos.safetensors", "split.json"
 DIAGNOSTICS, HEAD_UPDATE = "findings.json", "head-update.safetensors"
+SIDES = "sides.json"
 
 
 class TorchRunner(Runner):
@@ -64,7 +68,7 @@ class Run(Model):
     def task(self) -> Task:
         """A fresh copy of the trained model, on the CPU."""
         document = self.document
-        source = Source(document.architecture, RANDOM, document.attention, document.pool)
+        source = stored_source(document.architecture, document.attention, document.pool, self._file(WEIGHTS))
         with self._reading():
             task = self._task_type.restored(source, self.preprocessing.shape, len(self.classes), document.task_settings)
         try:
@@ -80,8 +84,42 @@ class Run(Model):
             weights_key=self.id,
             shape=self.preprocessing.shape,
             classes=[] if self.has_prototype_classes else self.classes,
-            load=lambda: self.task().classifier,
+            load=self._held_out_classifier,
         )
+
+    def _held_out_classifier(self) -> Classifier:
+        """Without what the validation photos taught it, so that they can still judge it."""
+        classifier, temperature = self.task().classifier, self.document.temperature
+        if update := self.head_update():
+            classifier.head.weight.data -= temperature * torch.from_numpy(update.weight)
+            classifier.head.bias.data -= temperature * torch.from_numpy(update.bias)
+        return classifier
+
+    def as_source(self) -> Source:
+        """Its backbone, as the start of another student."""
+        classifier = self.task().classifier
+        source, normalise = classifier.source, classifier.normalise
+        statistics = {"mean": normalise.mean / 255, "std": 1 / (255 * normalise.scale)}
+        return BuiltSource(
+            source.name,
+            PRETRAINED,
+            source.attention,
+            source.pool,
+            recorded=source.recorded | {name: values.flatten().tolist() for name, values in statistics.items()},
+            fixed_shape=classifier.shape if source.config.fixed_input_size else None,
+            build=lambda _: (deepcopy(classifier.backbone), None),
+            key=self.id,
+        )
+
+    def learned_photos(self) -> set[str]:
+        sides = self.sides() if SIDES in self.document.files else Sides()
+        return {*sides.train, *(sides.val if HEAD_UPDATE in self.document.files else ())}
+
+    def sides(self) -> Sides:
+        """Formats 1 and 2 know their photos only by path."""
+        if SIDES in self.document.files:
+            return Sides(**json.loads(self._file(SIDES).read_bytes()))
+        return Sides(*(dict.fromkeys(self.split()[side], "") for side in ("train", "val")))
 
     def open_encoder(self, options: EngineOptions = DEFAULT_OPTIONS) -> Runner:
         if options.threads:
@@ -134,3 +172,7 @@ def newest_run() -> Path:
     if not finished:
         raise EdgekitError(f"There is no finished run under ./{RUNS_FOLDER}. Name one, or run `edgekit distill` first.")
     return max(finished, key=lambda path: path.stat().st_mtime_ns).parent
+
+
+def find_student(model: str, weights: str, attention: str, pool: str) -> Source:
+    return Run(model).as_source() if is_run(Path(model)) else find_source("student", model, weights, attention, pool)

@@ -12,7 +12,7 @@ import yaml
 from edgekit.data.dataset import TrainingData
 from edgekit.data.sample import Sample, val_positions
 from edgekit.runs.document import RUN_FORMAT, LatencyBudget, Metrics, RunDocument, library_versions
-from edgekit.runs.reading import DIAGNOSTICS, HEAD_UPDATE, SAMPLE, SPLIT, WEIGHTS
+from edgekit.runs.reading import DIAGNOSTICS, HEAD_UPDATE, SAMPLE, SIDES, SPLIT, WEIGHTS
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.scoring.support import SUPPORT_FILE
 from edgekit.runtime.storage.documents import RUN_FILE, write_json
@@ -25,7 +25,7 @@ from edgekit.training.inference import embed
 from edgekit.training.loop import DIVERGENCE_ADVICE
 
 _CHECKED_PHOTOS = 32
-RUN_FILES = (WEIGHTS, SAMPLE, SPLIT, DIAGNOSTICS, HEAD_UPDATE, SUPPORT_FILE, RECIPE_FILE, "NOTICE.txt")
+RUN_FILES = (WEIGHTS, SAMPLE, SIDES, SPLIT, DIAGNOSTICS, HEAD_UPDATE, SUPPORT_FILE, RECIPE_FILE, "NOTICE.txt")
 _NOTICE = """\
 This folder is an edgekit run. It contains photos: photos.safetensors holds the pixels of a sample of the
 training and validation photos, the report shows some, and split.json names them all.
@@ -41,6 +41,7 @@ def save_run(
     if not np.isfinite(embed(task.classifier.features, data.val_pixels[:_CHECKED_PHOTOS], compute)).all():
         raise EdgekitError(f"The trained model's outputs are not finite, so training diverged. {DIVERGENCE_ADVICE}")
     calibration = task.calibrate(data, recipe, compute)
+    task.classifier.backbone = task.classifier.stored_backbone()
     source, budget = task.classifier.source, recipe.budget
     document = RunDocument(
         format=RUN_FORMAT,
@@ -69,6 +70,7 @@ def save_run(
         split = {name: data.paths(getattr(data, name)) for name in ("train", "val", "copies")}
         split["val_sample"] = data.paths(data.val[val_positions(data, recipe.seed)])
         write_json(folder / SPLIT, {**split, "unreadable": list(data.unreadable)})
+        write_json(folder / SIDES, data.sides())
         write_json(folder / DIAGNOSTICS, diagnostics)
         if calibration.head_update:
             (folder / HEAD_UPDATE).write_bytes(safetensors.numpy.save(vars(calibration.head_update)))

@@ -17,12 +17,20 @@ from edgekit.runtime.storage.documents import write_atomically
 
 def tabulated(predictions: Iterable[Prediction], file: Path, force: bool) -> Iterator[Prediction]:
     """Passes the answers on, and writes the file after the last."""
-    if file.is_dir() or (file.exists() and not force):
-        raise EdgekitError(f"{file} exists, and may hold corrected labels. Choose another --csv, or add --force.")
+    refuse_existing(file, force, "--csv")
     rows = []
     for prediction in predictions:
         rows.append(_row(prediction, file.parent))
         yield prediction
+    write_table(file, rows)
+
+
+def refuse_existing(file: Path, force: bool, option: str) -> None:
+    if file.is_dir() or (file.exists() and not force):
+        raise EdgekitError(f"{file} exists, and may hold corrected labels. Choose another {option}, or add --force.")
+
+
+def write_table(file: Path, rows: list[dict[str, object]]) -> None:
     text = io.StringIO()
     columns = list({column: None for row in sorted(rows, key=len, reverse=True) for column in row})
     writer = csv.DictWriter(text, columns, quoting=csv.QUOTE_NONNUMERIC)
@@ -32,7 +40,7 @@ def tabulated(predictions: Iterable[Prediction], file: Path, force: bool) -> Ite
 
 
 def _row(prediction: Prediction, folder: Path) -> dict[str, object]:
-    row: dict[str, object] = {"path": _path_from(folder, str(prediction.path))}
+    row: dict[str, object] = {"path": path_from(folder, str(prediction.path))}
     if prediction.frame is not None:
         row.update(frame=prediction.frame, time=prediction.time)
     if prediction.error is not None:
@@ -47,7 +55,7 @@ def _row(prediction: Prediction, folder: Path) -> dict[str, object]:
     return row
 
 
-def _path_from(folder: Path, photo: str) -> str:
+def path_from(folder: Path, photo: str) -> str:
     """A table's paths start at its own folder."""
     file = Path(photo).parent.resolve() / Path(photo).name
     with suppress(ValueError):  # on another drive

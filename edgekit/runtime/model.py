@@ -27,6 +27,10 @@ class Model(ABC):
     @abstractmethod
     def open_scorer(self, options: EngineOptions = DEFAULT_OPTIONS) -> Scorer: ...
 
+    def learned_photos(self) -> set[str]:
+        """The digests of the photos that it trained on. Empty if it does not know them."""
+        return set()
+
     def open_runner(self, options: EngineOptions = DEFAULT_OPTIONS) -> Runner:
         """The graph and, where classes are prototypes, their scoring."""
         encoder = self.open_encoder(options)

@@ -12,8 +12,7 @@ from edgekit.data.augment import as_images, as_pixels, random_views
 from edgekit.data.dataset import NO_LABEL
 from edgekit.data.label_sets import label_lists
 from edgekit.data.sample import Sample
-from edgekit.evaluation.probes import is_significant
-from edgekit.evaluation.statistics import interval95
+from edgekit.evaluation.statistics import interval95, is_significant
 from edgekit.runtime.arrays import Flags, Floats, Indices, Outputs, Pixels
 from edgekit.runtime.engines.base import Runner
 from edgekit.runtime.inputs.photos import Preprocessing, prepared

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from edgekit.data.augment import as_images, random_views, resized, shape_of, to_device
 from edgekit.data.dataset import TrainingData
 from edgekit.data.splits import balanced_sample, by_class
-from edgekit.evaluation.probes import is_significant, left_out_answers
+from edgekit.evaluation.probes import left_out_answers
+from edgekit.evaluation.statistics import is_significant
 from edgekit.models.classifier import Classifier
 from edgekit.runtime.arrays import Flags, Indices
 from edgekit.runtime.logs import log

@@ -200,7 +200,9 @@ class StudentTraining:
     def _known(self) -> tuple[Indices, Indices]:
         """Rows with their labels, the teacher's sure guesses included. Any prefix is class-balanced."""
         data, teacher = self._data, self._teacher
-        rows, labels = (teacher.known_rows, teacher.known_labels) if teacher else (data.train, data.targets[data.train])
+        rows, labels = (
+            (teacher.known_rows, teacher.known_labels) if teacher else (data.taught, data.targets[data.taught])
+        )
         order = balanced_order(data.labels[rows] if data.is_multilabel else labels, self._recipe.seed)[
             : max(_PHOTOS_FOR_HEADS, 4 * len(data.classes))
         ]

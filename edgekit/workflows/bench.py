@@ -6,6 +6,7 @@ from pathlib import Path
 from edgekit.remote.device import reach
 from edgekit.reporting.records import record_measurement
 from edgekit.runtime.logs import log
+from edgekit.runtime.measure.bare_graph import is_bare_graph
 from edgekit.runtime.measure.benchmark import BenchResult, bench_bundles, check_settings
 from edgekit.workflows.opening import open_bundle
 
@@ -18,18 +19,19 @@ def bench(
     photo: str | Path | None = None,
     device: str | None = None,
 ) -> list[BenchResult]:
-    """Times bundles in turns, here or on the `device` at "ssh://user@host".
+    """Times bundles or bare ONNX files in turns, here or on the `device` at "ssh://user@host".
 
     `threads` 0 uses all cores. `photo` replaces the bundle's own image in the photo-to-label time.
     """
     check_settings(threads, batch, seconds)
-    opened = [open_bundle(bundle) for bundle in bundles]
+    opened = [Path(each) if is_bare_graph(each) else open_bundle(each) for each in bundles]
     log.info("Timing %s", ", ".join(map(str, bundles)))
     if device is None:
         results = bench_bundles(list(map(str, bundles)), threads, batch, seconds, str(photo) if photo else None)
     else:
-        with reach(device, (bundle.manifest.target for bundle in opened)) as board:
+        with reach(device, ("onnx" if isinstance(each, Path) else each.manifest.target for each in opened)) as board:
             results = board.bench(opened, threads, batch, seconds, Path(photo) if photo else None)
     for bundle, result in zip(opened, results, strict=True) if batch == 1 else ():  # the report times single photos
-        record_measurement(bundle, "bench", asdict(result))
+        if not isinstance(bundle, Path):
+            record_measurement(bundle, "bench", asdict(result))
     return results

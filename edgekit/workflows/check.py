@@ -9,6 +9,7 @@ from typing import Any
 from edgekit.data.class_splits import fixed_splits
 from edgekit.data.loading import SURVEYS, DataRequest
 from edgekit.data.splits import by_class
+from edgekit.data.unpacking import Data, unpacked
 from edgekit.runtime.inputs.labels import LabelledPhoto, folded, some_of
 from edgekit.settings.recipe import load_recipe
 
@@ -32,7 +33,7 @@ class CheckResult:
 
 
 def check(
-    data: str | Path,
+    data: "Data",
     *,
     recipe: str | Path | None = None,
     label_column: str | None = None,
@@ -42,7 +43,7 @@ def check(
 
     Without a `recipe`, a folder that is laid out for few-shot work is checked for `fewshot`.
     """
-    root = Path(data).expanduser()
+    root = unpacked(data, label_column).root
     by_class_layout = fixed_splits(root) if recipe is None else None
     recipe = recipe or ("fewshot" if by_class_layout else "default")
     settings = load_recipe(

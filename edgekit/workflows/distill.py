@@ -1,7 +1,7 @@
 """`edgekit distill`: photos in, a trained student out."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,30 +10,37 @@ from time import monotonic
 from typing import Any
 
 import torch
+from torch import nn
 
 from edgekit import distributed
 from edgekit.data.dataset import announce
 from edgekit.data.loading import SURVEYS, DataRequest
+from edgekit.data.rehearsal import focused
+from edgekit.data.unpacking import Data, as_path, unpacked
 from edgekit.evaluation.class_figures import ClassFigures
-from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier
+from edgekit.models.foreign.libraries import model_name
 from edgekit.reporting.records import REPORT, discard_stale_report
 from edgekit.runs.document import Metrics
-from edgekit.runs.reading import RUNS_FOLDER, Run
+from edgekit.runs.reading import RUNS_FOLDER, Run, find_student
 from edgekit.runs.saving import RUN_FILES, save_run
+from edgekit.runtime.arrays import Shape
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.logs import log
-from edgekit.runtime.storage.documents import RUN_FILE
+from edgekit.runtime.storage.cache import cache_folder
+from edgekit.runtime.storage.documents import RUN_FILE, is_run
 from edgekit.runtime.storage.staging import RESUME_FOLDER, claimed, vacant_names
+from edgekit.settings.loading import merged
 from edgekit.settings.recipe import Recipe, load_recipe
 from edgekit.settings.sizes import spelled
 from edgekit.tasks import TASKS
 from edgekit.training.checkpoints import Checkpoint
 from edgekit.training.compute import keep_freed_memory, pick_device
-from edgekit.training.teacher.plans import plan_teacher
+from edgekit.training.teacher.plans import plan_teacher, with_own_head
 from edgekit.training.tracking import TENSORBOARD_FOLDER, check_tensorboard, log_last_epoch
 from edgekit.workflows.budgets.choice import budgeted_settings
 from edgekit.workflows.budgets.latency import milliseconds
+from edgekit.workflows.continuing import continued, earlier_sides, sides_of
 from edgekit.workflows.trainers import TrainingJob, train_by_distillation, train_on_episodes
 
 _UNFINISHED = (RESUME_FOLDER, TENSORBOARD_FOLDER)
@@ -65,12 +72,13 @@ class DistillResult(ClassFigures):
 
 
 def distill(
-    data: str | Path | None = None,
+    data: "Data | None" = None,
     *,
     out: str | Path | None = None,
+    from_run: str | Path | None = None,
     recipe: str | Path | None = None,
-    teacher: str | Path | None = None,
-    student: str | Path | None = None,
+    teacher: str | Path | nn.Module | None = None,
+    student: str | Path | nn.Module | None = None,
     size: int | str | None = None,
     epochs: int | None = None,
     minutes: float | None = None,
@@ -84,8 +92,10 @@ def distill(
     force: bool = False,
     started: float | None = None,
 ) -> DistillResult:
-    """Trains a teacher on `data`, class folders or a CSV of labels, distills a student from it, and writes a run.
+    """Trains a teacher on `data`, distills a student from it, and writes a run.
 
+    `data` is a folder, a table, an archive or a torch Dataset. A model is a name, a file, a run or a torch module.
+    `from_run` continues an earlier run, with its recipe and its weights.
     `teacher="none"` trains the student alone. `overrides` maps recipe keys, such as "train.lr", to values.
     `unlabeled` is a folder of more photos, which the teacher labels.
     With `latency`, such as "2ms", timings for `target`, here or on `device`, choose the student and its size.
@@ -95,12 +105,14 @@ def distill(
     started = monotonic() if started is None else started
     if epochs is not None and minutes is not None:
         raise EdgekitError("Give --epochs or --minutes, not both.")
+    if from_run is not None and (recipe or student is not None or latency):
+        raise EdgekitError("--from keeps the run's student and recipe. Leave out --recipe, --student and --latency.")
     flags = {
-        "data.path": data,
+        "data.path": None if data is None else as_path(data),
         "data.unlabeled": unlabeled,
         "data.label_column": label_column,
-        "teacher.model": teacher,
-        "student.model": student,
+        "teacher.model": None if teacher is None else model_name(teacher),
+        "student.model": None if student is None else model_name(student),
         "student.size": size,
         "train.epochs": epochs,
         "train.minutes": minutes,
@@ -113,15 +125,20 @@ def distill(
     changes |= {
         key: str(value) if isinstance(value, Path) else value for key, value in flags.items() if value is not None
     }
+    if from_run is not None:
+        recipe, inherited = continued(Path(from_run))
+        changes = merged(inherited, changes)
     settings = load_recipe(recipe or "default", changes)
     deadline = started + 60 * settings.train.minutes if settings.train.minutes else None
     if settings.train.tensorboard:
         check_tensorboard()
-    root = Path(settings.data.path or "data").expanduser()
-    name = Path(os.path.normpath((root.parent if root.is_file() else root).absolute())).name
-    folders = vacant_names(RUNS_FOLDER / name, RUN_FILE, _UNFINISHED) if out is None else iter([Path(out)])
+    given = Path(settings.data.path or "data").expanduser()
+    folders = default_folders(given) if out is None else iter([Path(out)])
     conflicts: list[str] = []
     with distributed.process_group():
+        root, are_crops = unpacked(given, settings.data.label_column)
+        if are_crops and settings.data.fit == "auto":  # a box has no background to cut away
+            changes["data.fit"] = "stretch"
         while folder := distributed.on_main_process(lambda: next(folders, None)):
             with ExitStack() as held:
                 distributed.on_main_process(partial(_claim, folder, force, held))
@@ -135,6 +152,14 @@ def distill(
     )
 
 
+def default_folders(data: Path, suffix: str = "") -> Iterator[Path]:
+    """Named after the data, under ./runs."""
+    data = Path(os.path.normpath(data.absolute()))
+    name = data.stem if data.suffix.lower() in (".zip", ".parquet") else (data.parent if data.is_file() else data).name
+    name = "dataset" if data.is_relative_to(cache_folder().absolute()) else name
+    return vacant_names(RUNS_FOLDER / f"{name}{suffix}", RUN_FILE, _UNFINISHED)
+
+
 def _claim(folder: Path, force: bool, held: ExitStack) -> None:
     names = RUN_FILES if (folder / RUN_FILE).exists() else (*RUN_FILES, REPORT)  # a run's report has no hash
     held.enter_context(claimed(folder, RUN_FILE, force, _UNFINISHED, names))
@@ -143,26 +168,32 @@ def _claim(folder: Path, force: bool, held: ExitStack) -> None:
 def _prepare(root: Path, folder: Path, recipe: Recipe, deadline: float | None) -> TrainingJob:
     """Reads the data and builds the student. Both come before the teacher, so that a mistake shows at once."""
     device, student = pick_device(recipe.train.device), recipe.student
-    source = find_source("student", student.model, student.weights, student.attention, student.pool)
+    source = find_student(student.model, student.weights, student.attention, student.pool)
+    if source.fixed_shape:
+        recipe = _with_fixed_shape(recipe, source.fixed_shape)
+        student = recipe.student
     plan = plan_teacher(recipe, device, lambda path: Run(path).as_teacher())
     keep_freed_memory()
     teacher_side = plan.size if plan and not recipe.on_episodes else 0
     stored_side = max(round(student.side * _ROOM_FOR_CROPS), teacher_side)
     step = source.shape_step(student.side) if student.reshape else None
     data = SURVEYS[recipe.task](
-        DataRequest(root, recipe.preprocessing, recipe.data, recipe.seed, stored_side, step)
+        DataRequest(root, recipe.preprocessing, recipe.data, recipe.seed, stored_side, step, earlier_sides(recipe))
     ).data
     announce(data)
+    if recipe.train.rehearsal < 1 and is_run(Path(student.model)):
+        data, recipe = focused(data, sides_of(student.model), recipe.train.rehearsal), recipe.changed({"adapt": False})
     shape, fit, margin = data.preprocessing.shape, data.preprocessing.fit, data.preprocessing.margin
     recipe = recipe.changed(
         {"student": {"size": spelled(shape), "reshape": False}, "data": {"fit": fit, "margin": margin}}
     )
     task_type = TASKS["multilabel" if data.is_multilabel else recipe.task]
     recipe = task_type.suited(recipe)
-    plan = plan and replace(plan, proportions=shape)
+    plan = plan and with_own_head(replace(plan, proportions=shape), data, recipe)
     log.info("Training on %s", device)
     torch.manual_seed(recipe.seed)
     task = task_type.untrained(Classifier(source, shape, len(data.classes)), recipe)
+    _check_student(task.classifier)
     identity = {key: value for key, value in recipe.own_keys().items() if key not in _WITHOUT_EFFECT_ON_WEIGHTS}
     # Files count by their content, so that a copied or remounted folder still resumes.
     identity |= {"the photos": data.key, "student.model": source.name, "student.weights": source.weights_key}
@@ -176,6 +207,18 @@ def _prepare(root: Path, folder: Path, recipe: Recipe, deadline: float | None) -
         checkpoint=Checkpoint(folder, identity, partial(log_last_epoch, folder) if recipe.train.tensorboard else None),
         deadline=deadline,
     )
+
+
+def _with_fixed_shape(recipe: Recipe, shape: Shape) -> Recipe:
+    if shape != recipe.student.shape:
+        log.warning("This student takes only %s px, so that is its size.", spelled(shape))
+    return recipe.changed({"student": {"size": spelled(shape), "reshape": False}})
+
+
+def _check_student(student: Classifier) -> None:
+    student.stored_backbone()  # what cannot be stored must fail before it has trained
+    if student.is_graph:
+        log.warning("The student is an ONNX graph, whose layers cannot train. Only a new last layer learns.")
 
 
 def _train_and_save(job: TrainingJob, folder: Path, started: float) -> DistillResult:
@@ -195,6 +238,8 @@ def _train_and_save(job: TrainingJob, folder: Path, started: float) -> DistillRe
     saved, seconds = distributed.on_main_process(save), monotonic() - started
     if recipe.train.minutes and seconds > 1.05 * 60 * recipe.train.minutes:
         log.warning("This took %.0f s: loading and decoding alone nearly filled --minutes. Allow more time.", seconds)
+    if not saved.val_held_out:
+        log.warning("The student may have met its validation photos before, so their figure may be too high.")
     if saved.figures and saved.figures.failed:
         log.warning("Training failed: always giving the same answer would be no worse.")
     return DistillResult(

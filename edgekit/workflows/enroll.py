@@ -4,6 +4,7 @@ from pathlib import Path
 
 from edgekit.data.readers.columns import ColumnChoice
 from edgekit.data.readers.layouts import find_splits, training_part
+from edgekit.data.unpacking import Data, unpacked
 from edgekit.runtime.enrolment import EnrollResult, enroll_photos
 from edgekit.runtime.inputs.labels import refuse_several_labels
 from edgekit.workflows.opening import open_bundle
@@ -11,7 +12,7 @@ from edgekit.workflows.opening import open_bundle
 
 def enroll(
     bundle: str | Path,
-    data: str | Path,
+    data: "Data",
     *,
     out: str | Path,
     replace: bool = False,
@@ -19,7 +20,8 @@ def enroll(
     force: bool = False,
 ) -> EnrollResult:
     """Writes a bundle that also knows the class folders in `data`, or with `replace` only those. Nothing is trained."""
-    photos = training_part(Path(data), find_splits(Path(data), ColumnChoice(label=label_column))).photos()
+    root = unpacked(data, label_column).root
+    photos = training_part(root, find_splits(root, ColumnChoice(label=label_column))).photos()
     refuse_several_labels(photos, "enrolment")
     return enroll_photos(
         lambda: open_bundle(bundle, allow_stand_in=True), photos, Path(out), replace=replace, force=force

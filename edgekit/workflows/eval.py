@@ -1,24 +1,23 @@
 """`edgekit eval`."""
 
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple, overload
+from typing import overload
 
 import numpy as np
 
 from edgekit.data.readers.columns import ColumnChoice
 from edgekit.data.readers.layouts import evaluation_part, unused_files
+from edgekit.data.unpacking import Data, unpacked
 from edgekit.evaluation.class_figures import ClassFigures, class_figures, class_scores
 from edgekit.evaluation.statistics import bounds95, calibration_error, interval95
-from edgekit.progress import progress
 from edgekit.reporting.records import record_measurement
-from edgekit.runtime.arrays import Floats
 from edgekit.runtime.bundle.reading import Bundle
 from edgekit.runtime.errors import EdgekitError
-from edgekit.runtime.inputs.labels import LabelledPhoto, match_classes, refuse_several_labels
+from edgekit.runtime.inputs.labels import match_classes, refuse_several_labels
 from edgekit.runtime.logs import log
 from edgekit.runtime.predictor import Predictor
+from edgekit.workflows.answering import answers_for
 from edgekit.workflows.episodic_eval import EpisodesResult, evaluate_episodes
 from edgekit.workflows.opening import open_model
 
@@ -41,11 +40,11 @@ class EvalResult(ClassFigures):
 
 
 @overload
-def eval(model: str | Path, data: str | Path, *, label_column: str | None = None, threads: int = 0) -> EvalResult: ...
+def eval(model: str | Path, data: "Data", *, label_column: str | None = None, threads: int = 0) -> EvalResult: ...
 @overload
 def eval(
     model: str | Path,
-    data: str | Path,
+    data: "Data",
     *,
     way: int | None = None,
     shot: int | None = None,
@@ -56,7 +55,7 @@ def eval(
 ) -> EvalResult | EpisodesResult: ...
 def eval(
     model: str | Path,
-    data: str | Path,
+    data: "Data",
     *,
     way: int | None = None,
     shot: int | None = None,
@@ -70,19 +69,18 @@ def eval(
     With `way` or `shot` (by default 5 and 1), the mean over few-shot episodes of classes that the model never saw.
     """
     opened, choice = open_model(model), ColumnChoice(label=label_column)
+    root = unpacked(data, label_column).root
     if way is not None or shot is not None:
         way, shot = 5 if way is None else way, 1 if shot is None else shot
-        return evaluate_episodes(
-            opened, Path(data), choice, way=way, shot=shot, count=episodes, seed=seed, threads=threads
-        )
-    part, held_out = evaluation_part(Path(data), choice)
+        return evaluate_episodes(opened, root, choice, way=way, shot=shot, count=episodes, seed=seed, threads=threads)
+    part, held_out = evaluation_part(root, choice)
     folder, photos = part.path, match_classes(part.photos(), opened.classes, str(model))
     for remark in unused_files(folder, [photo.path for photo in photos]):
         log.warning("%s", remark)
     if not opened.decision.is_multilabel:
         refuse_several_labels(photos, str(model))
     predictor = Predictor(opened, threads)
-    if not (answers := list(_answers(predictor, photos))):
+    if not (answers := list(filter(None, answers_for(predictor, photos)))):
         raise EdgekitError(f"No photo in {folder} can be read.")
     truth, given, correct, confidences, flagged, probabilities = zip(*answers, strict=True)
     count, share, scores = len(answers), float(np.mean(correct)), class_scores(opened.classes, truth, given)
@@ -109,33 +107,3 @@ def eval(
     if held_out and isinstance(opened, Bundle):
         record_measurement(opened, "eval", asdict(result))
     return result
-
-
-class _Answer(NamedTuple):
-    truth: list[int]
-    given: list[int]
-    is_right: bool
-    confidence: float
-    unknown: bool
-    probabilities: Floats | None  # kept only for a multi-label model
-
-
-def _answers(predictor: Predictor, photos: list[LabelledPhoto]) -> Iterator[_Answer]:
-    """For each readable photo."""
-    position = {name: label for label, name in enumerate(predictor.classes)}
-    with progress(f"Evaluating {len(photos)} photos", len(photos)) as show:
-        predictions = predictor.stream([photo.path for photo in photos])
-        for done, (photo, answer) in enumerate(zip(photos, predictions, strict=True), 1):
-            show(done)
-            if answer.label is None:
-                log.warning("Skipping %s: %s", photo.path, answer.error)
-                continue
-            given = [answer.label] if answer.labels is None else answer.labels
-            yield _Answer(
-                truth=[position[name] for name in photo.names],
-                given=[position[name] for name in given],
-                is_right=answer.label in photo.names if photo.names else not given,
-                confidence=answer.confidence,
-                unknown=answer.unknown,
-                probabilities=None if answer.labels is None else answer.probabilities,
-            )

@@ -1,5 +1,6 @@
 """`edgekit export`: a run in, a measured bundle out."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -7,6 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic
 
+from torch import nn
+
+from edgekit.data.unpacking import Data, unpacked
 from edgekit.evaluation.class_figures import ClassFigures
 from edgekit.evaluation.open_set import UNKNOWN_RATE
 from edgekit.evaluation.thresholds import RecallOutcome
@@ -18,9 +22,10 @@ from edgekit.exporting.preparation import prepare_search, write_score_graph
 from edgekit.exporting.recall import RecallGoals, goals_by_class
 from edgekit.exporting.targets import Target
 from edgekit.exporting.targets.conversion import ConvertedModel
+from edgekit.models.foreign.libraries import MODULE, model_name
 from edgekit.remote.device import Device, reach
 from edgekit.reporting.records import is_outdated, record_export
-from edgekit.runs.importing import import_checkpoint
+from edgekit.runs.importing import Description, Numbers, import_model
 from edgekit.runs.reading import Run, newest_run
 from edgekit.runtime.arrays import Shape
 from edgekit.runtime.attribution import engine_of
@@ -29,7 +34,7 @@ from edgekit.runtime.engines import ENGINES
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.logs import log
 from edgekit.runtime.measure.verification import verify_bundle
-from edgekit.runtime.storage.documents import MANIFEST
+from edgekit.runtime.storage.documents import MANIFEST, is_run
 from edgekit.runtime.storage.staging import claimed, staged, vacant_names
 from edgekit.training.compute import keep_freed_memory
 
@@ -53,7 +58,7 @@ class ExportResult(ClassFigures):
 
 
 def export(
-    run: str | Path | None = None,
+    run: str | Path | nn.Module | None = None,
     *,
     target: str | None = None,
     app: str | None = None,
@@ -64,9 +69,12 @@ def export(
     unknown_rate: float = UNKNOWN_RATE,
     recall: RecallGoals | None = None,
     calibration: str | Path | None = None,
-    data: str | Path | None = None,
+    data: "Data | None" = None,
     architecture: str | None = None,
-    size: int | None = None,
+    size: int | str | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    classes: str | Path | Sequence[str] | None = None,
     label_column: str | None = None,
     device: str | None = None,
     force: bool = False,
@@ -78,8 +86,8 @@ def export(
     `recall`, such as {"defect": 95}, fits thresholds that find so many percent of these classes.
     About `unknown_rate` percent of genuine photos will be flagged as unknown.
     With `device`, such as "ssh://user@host", timings there choose the precision, and the bundle is verified there.
-    `run` may also be a fine-tuned timm checkpoint. That needs `data`, its class folders, and, unless a
-    config.json beside it records them, its `architecture` and input `size`.
+    With `data`, `run` is a model that was trained elsewhere: a checkpoint, an ONNX file, a transformers model or a
+    torch module. The photos show how it must be fed. `architecture`, `size`, `mean`, `std` and `classes` overrule that.
     """
     started = monotonic()
     options = ExportOptions.checked(
@@ -92,8 +100,11 @@ def export(
         recall=recall,
         calibration=calibration,
     )
-    source = _checked_source(run, has_data=data is not None, describes_checkpoint=bool(architecture or size))
-    name = f"{source.stem if source.is_file() else source.resolve().name}-{(options.app or options.target).name}"
+    description = Description(architecture, size, mean, std, classes)
+    source = Path(model_name(run)) if run is not None else newest_run()
+    _check_source(source, has_data=data is not None, is_described=description != Description())
+    stem = source.stem if source.is_file() else source.resolve().name
+    name = f"{type(run).__name__ if isinstance(run, nn.Module) else stem}-{(options.app or options.target).name}"
     folder = Path(out) if out is not None else _default_folder(name, force)
     keep_freed_memory()
     connection = reach(device, [options.target.name]) if device is not None else nullcontext()
@@ -104,9 +115,7 @@ def export(
     ):
         log.info("Exporting %s", source)
         if data is not None:
-            import_checkpoint(
-                source, Path(data), Path(scratch), architecture=architecture, size=size, label_column=label_column
-            )
+            import_model(str(source), unpacked(data, label_column).root, Path(scratch), description, label_column)
         opened = Run(source if data is None else scratch)
         goals = goals_by_class(options.recall, opened)
         task = opened.task()
@@ -150,15 +159,12 @@ def export(
     )
 
 
-def _checked_source(run: str | Path | None, *, has_data: bool, describes_checkpoint: bool) -> Path:
-    source = Path(run) if run is not None else newest_run()
-    if has_data and not source.exists():
-        raise EdgekitError(f"There is no checkpoint {source}. Check the path.")
-    if source.is_file() and not has_data:
-        raise EdgekitError(f"{source} is a file. Name a run's folder or, for a timm checkpoint, add --data FOLDER.")
-    if source.is_dir() and (has_data or describes_checkpoint):
-        raise EdgekitError(f"--data, --architecture and --size go with a checkpoint file, and {source} is a folder.")
-    return source
+def _check_source(source: Path, *, has_data: bool, is_described: bool) -> None:
+    if is_run(source) and (has_data or is_described):
+        raise EdgekitError(f"{source} is a run, which needs no --data, --architecture, --size, --mean or --classes.")
+    is_foreign = source.is_file() or str(source).startswith(MODULE) or (source / "config.json").exists()
+    if not has_data and (is_foreign or is_described):
+        raise EdgekitError(f"{source} is no run. For a model that was trained elsewhere, add --data with its photos.")
 
 
 def _default_folder(name: str, force: bool) -> Path:

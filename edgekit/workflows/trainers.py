@@ -10,8 +10,9 @@ from edgekit import distributed
 from edgekit.data.dataset import TrainingData
 from edgekit.data.loading import with_preprocessing
 from edgekit.evaluation.metrics import Validation
-from edgekit.models.backbones import RANDOM, find_source
+from edgekit.models.backbones import RANDOM
 from edgekit.models.classifier import Classifier, placed
+from edgekit.models.sources import find_source
 from edgekit.reporting.diagnostics import diagnose, mask_pictures
 from edgekit.runs.document import Metrics, TeacherRecord
 from edgekit.runtime.errors import EdgekitError
@@ -51,6 +52,12 @@ class TrainingJob:
         preprocessing = replace(self.data.preprocessing, margin=recipe.preprocessing.margin)
         return replace(self, recipe=recipe, data=with_preprocessing(self.data, preprocessing))
 
+    @property
+    def student_may_know_photos(self) -> bool:
+        """A checkpoint with as many classes as the data has probably trained on it."""
+        head = self.task.classifier.source.head
+        return head is not None and len(head.bias) == len(self.data.classes)
+
     def validate(self, compute: Compute) -> Validation:
         return self.task.validate(self.data, self.recipe, compute)
 
@@ -63,6 +70,7 @@ class TrainingJob:
         return Metrics(
             val_top1=val_top1,
             val_count=len(self.data.val),
+            val_held_out=not (self.student_may_know_photos and self.data.val_was_set_aside),
             train_count=len(self.data.train),
             unlabelled_count=len(self.data.unlabelled),
             epochs=history.epochs,

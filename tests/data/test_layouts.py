@@ -82,7 +82,7 @@ def test_shapes_that_are_read(tmp_path, files, counts):
         (photos("images", "masks"), "'images' .* does not look like a class"),
         (photos("site1/a", "site1/b", "site2/a", "site2/b"), "hold the same subfolders, 'a', 'b'"),
         (photos("may", "june") | {"coco.json": '{"images": [{"file_name": "0.png"}]}'}, r"coco\.json seems to hold"),
-        (photos("may", "june") | {"labels.xlsx": "?"}, r"labels\.xlsx seems to hold"),
+        (photos("may", "june") | {"labels.ods": "?"}, r"labels\.ods seems to hold labels, and is an OpenDocument"),
         (photos("a", "b") | {"some.csv": "file,label\na/0.png,a\nb/0.png,b"}, r"some\.csv lacks 6 of the photos"),
         (photos("a", "b") | {"x.csv": table("file,label", "a/{n}.png,{label}\nb/{n}.png,b")}, "gives other classes"),
         (photos("a", "b") | {"c/1.CR2": "raw"}, r"holds only \.CR2 files"),

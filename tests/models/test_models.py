@@ -4,11 +4,12 @@ import timm
 import torch
 
 from edgekit import EdgekitError
-from edgekit.models.backbones import Source, create_backbone, find_source
+from edgekit.models.backbones import Source, create_backbone
 from edgekit.models.classifier import Classifier
 from edgekit.models.freezing import freeze_until_stride, start_training
 from edgekit.models.heads import fit_discriminant, fit_ridge
 from edgekit.models.norms import recentre
+from edgekit.models.sources import find_source
 from edgekit.models.teacher import Teacher
 from edgekit.training.compute import Compute, fast_gradients
 from edgekit.training.inference import on_openvino

@@ -9,7 +9,7 @@ FILE_NAMES = (
 LABEL_NAMES = ("label", "labels", "class", "classname", "labelname", "category", "species", "target", "choice")
 PLURAL_LABEL_NAMES = ("labels", "tags", "classes", "categories", "choices")
 # What `predict --csv` writes beside the label.
-PREDICTION_NAME = re.compile(r"confidence|unknown|error|top\d+(confidence)?")
+PREDICTION_NAME = re.compile(r"confidence|margin|unknown|error|top\d+(confidence)?")
 SPLIT_NAMES = ("split", "set", "subset", "partition")
 # A column of true and false: the splits that those stand for.
 SPLIT_FLAGS = {
@@ -17,6 +17,7 @@ SPLIT_FLAGS = {
     **dict.fromkeys(("istrain", "istraining", "istrainingimage"), ("train", "test")),
     "istest": ("test", "train"),
 }
+SOURCE_COLUMN = "sourcephoto"  # of crops
 GROUP_NAME = re.compile(
     "(group|specimen|individual|patient|subject|person|animal|plant|lesion|case|study|sample|object|item|part|serial"
     "|video|sequence|track|scene|session|observation)(id|no|nr|number)|group|specimen|individual|patient|serial|video"

@@ -12,6 +12,7 @@ from edgekit.data.readers.column_names import (
     LABEL_NAMES,
     PLURAL_LABEL_NAMES,
     PREDICTION_NAME,
+    SOURCE_COLUMN,
     SPLIT_FLAGS,
     SPLIT_NAMES,
     simplified,
@@ -127,6 +128,8 @@ def group_columns(table: Table, choice: ColumnChoice, taken: Collection[int | No
     for index, name in enumerate(map(simplified, table.header)):
         pairs = [(cell, label) for cell, label in zip(table.column(index), labels, strict=True) if cell and label]
         values = len({cell for cell, _ in pairs})
+        if name == SOURCE_COLUMN:
+            return [index]
         if index in taken or PREDICTION_NAME.fullmatch(name) or not len(set(labels) - {""}) < values < len(pairs):
             continue
         is_nested = len(set(pairs)) == values and 2 * len(set(labels)) <= values <= len(pairs) / 1.5

@@ -11,7 +11,24 @@ from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.inputs.class_folders import TRUST_FOLDERS
 from edgekit.runtime.inputs.files import PHOTO_SUFFIXES, suffix_of, visible_entries
 
-_OTHER_SUFFIXES = (".json", ".xml", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".arrow", ".mat", ".ndjson")
+_OTHER_SUFFIXES = (".json", ".xml", ".xls", ".ods", ".parquet", ".arrow", ".mat", ".ndjson")
+_AS_TABLE = "Save it as 'CSV UTF-8', with a file and a label column"
+_FORMATS = {
+    **dict.fromkeys((".tar", ".gz", ".tgz", ".bz2", ".xz"), ("a tar archive or a compressed file", "Unpack it")),
+    **dict.fromkeys((".7z", ".rar"), ("a 7-Zip or RAR archive", "Unpack it")),
+    **dict.fromkeys((".h5", ".hdf5"), ("an HDF5 file", "Write its photos into class folders")),
+    **dict.fromkeys((".npy", ".npz"), ("a NumPy file", "From Python, pass its arrays as a torch Dataset")),
+    **dict.fromkeys((".tfrecord", ".tfrecords"), ("a TFRecord file", "Write its photos into class folders")),
+    **dict.fromkeys(PHOTO_SUFFIXES, ("one photo", "Name a folder with a subfolder for each class")),
+    ".xls": ("an Excel 97 workbook", "Save it as .xlsx"),
+    ".ods": ("an OpenDocument spreadsheet", "Save it as .xlsx"),
+    ".numbers": ("a Numbers spreadsheet", "Save it as .xlsx"),
+    ".arrow": ("an Arrow file", "Save the data set with `to_parquet`"),
+    ".mat": ("a MATLAB file", _AS_TABLE),
+    ".parquet": ("a Parquet table without photos", _AS_TABLE),
+    ".json": ("a JSON file", f"If it holds COCO boxes, name it as DATA. If not: {_AS_TABLE}"),
+    ".xml": ("an XML file", f"If it holds Pascal VOC boxes, name their folder as DATA. If not: {_AS_TABLE}"),
+}
 _PHOTO_NAME = re.compile(rb"\w\.(%s)\b" % "|".join(suffix[1:] for suffix in PHOTO_SUFFIXES).encode(), re.IGNORECASE)
 _TELLING_NAME = re.compile("label|annot|ground.?truth|^train|^val|^metadata", re.IGNORECASE)
 _NO_LABELS = re.compile("submission|^readme|^licen[cs]e", re.IGNORECASE)
@@ -25,12 +42,14 @@ def label_files_in(folder: Path, finder: PhotoFinder) -> list[Path]:
     return [file for file in files if not _NO_LABELS.search(file.name) and _speaks_of_photos(file, finder)]
 
 
-def refuse_unreadable(file: Path) -> None:
-    if file.suffix.lower() not in TABLE_SUFFIXES:
-        raise EdgekitError(
-            f"{file} seems to hold labels, and edgekit does not read {file.suffix or 'such'} files. "
-            f"Save it as 'CSV UTF-8', with a file and a label column. {TRUST_FOLDERS}"
-        )
+def refuse_unreadable(file: Path, is_named: bool = False) -> None:
+    """`is_named` says that the user gave this very file."""
+    if file.suffix.lower() in TABLE_SUFFIXES:
+        return
+    kind, advice = _FORMATS.get(file.suffix.lower(), (f"a {file.suffix or 'plain'} file", _AS_TABLE))
+    if is_named:
+        raise EdgekitError(f"{file} is {kind}, which edgekit does not read as data. {advice}.")
+    raise EdgekitError(f"{file} seems to hold labels, and is {kind}. {advice}. {TRUST_FOLDERS}")
 
 
 def _speaks_of_photos(file: Path, finder: PhotoFinder) -> bool:

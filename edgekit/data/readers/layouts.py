@@ -56,8 +56,7 @@ class Part:
 def find_splits(root: Path, choice: ColumnChoice = AUTOMATIC) -> dict[str, Part]:
     """Those of `train`, `val` and `test` that the data has; or all of it, as `UNSPLIT`."""
     if root.is_file():
-        if root.suffix.lower() not in TABLE_SUFFIXES:
-            raise EdgekitError(f"{root} is no folder and no CSV file. Name a folder, or save it as 'CSV UTF-8'.")
+        refuse_unreadable(root, is_named=True)
         return _table_splits(root, PhotoFinder(root.parent), choice, beside_folders=False)
     if not root.is_dir():
         raise EdgekitError(f"There is no folder {root}. Name a folder that holds one subfolder for each class.")

@@ -1,4 +1,4 @@
-"""A table of labels as rows of cells: CSV as a spreadsheet saves it, a plain list, or JSON lines."""
+"""A table of labels as rows of cells: CSV as a spreadsheet saves it, a workbook, a plain list, or JSON lines."""
 
 import csv
 import io
@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 from edgekit.data.readers.column_names import FILE_NAMES, LABEL_NAMES, simplified
 from edgekit.data.readers.finder import PhotoFinder, has_photo_suffix
+from edgekit.data.readers.workbooks import WORKBOOK_SUFFIXES, read_sheets
 from edgekit.runtime.errors import EdgekitError, first_line
 from edgekit.runtime.inputs.cells import LABEL_SEPARATOR
+from edgekit.runtime.inputs.labels import some_of
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", *WORKBOOK_SUFFIXES)
 _ROWS_ABOVE_THE_DATA = 50
 _ROWS_TO_COMPARE = 200
 
@@ -35,11 +37,27 @@ class Table:
 
 
 def parse_table(path: Path, finder: PhotoFinder) -> Table:
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        return _workbook(path, finder)
     try:
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
         raise EdgekitError(f"{path} is not UTF-8 text ({error}). Save it as 'CSV UTF-8'.") from error
     return _json_lines(path, text) if path.suffix.lower() == ".jsonl" else _delimited(path, text, finder)
+
+
+def _workbook(path: Path, finder: PhotoFinder) -> Table:
+    sheets = {
+        name: [Row(line, cells) for line, cells in enumerate(rows, 1) if any(cells)]
+        for name, rows in read_sheets(path).items()
+    }
+    cells = {name: [c for row in rows[:_ROWS_ABOVE_THE_DATA] for c in row.cells] for name, rows in sheets.items()}
+    # A number in any sheet may be some photo's name by chance, so whole file names come first.
+    used = [name for name in sheets if any(map(has_photo_suffix, cells[name]))]
+    used = used or [name for name in sheets if any(map(finder.knows, cells[name]))]
+    if len(used) > 1:
+        raise EdgekitError(f"The sheets {some_of(used)} of {path} all name photos. Join them, or hide all but one.")
+    return _below_header(path, sheets[used[0]] if used else [], finder)
 
 
 def _json_lines(path: Path, text: str) -> Table:
@@ -74,6 +92,10 @@ def _delimited(path: Path, text: str, finder: PhotoFinder) -> Table:
     separator = max(counts, key=lambda each: (counts[each], text.count(each, 0, 10_000) * (each != " ")))
     rows = [row for row in _rows(path, text, separator) if any(row.cells)]
     _refuse_swallowed_rows(path, rows, separator, finder)
+    return _below_header(path, rows, finder)
+
+
+def _below_header(path: Path, rows: list[Row], finder: PhotoFinder) -> Table:
     header, start = _header(path, rows, finder)
     rows = [row for row in rows[start:] if row.cells != header]
     for row in rows:

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from edgekit.exporting.quantize.graph import Graph, attributes
 from edgekit.exporting.quantize.int8 import Int8Model
-from edgekit.exporting.quantize.simulation import simulate
+from edgekit.exporting.quantize.simulation import pads_of, simulate
 from edgekit.runtime.arrays import Pixels
 
 _MOST_PIXELS = 128 * 160 * 160  # all the photos pass each layer together
@@ -74,7 +74,7 @@ def _round_weights(model: Int8Model, graph: Graph, layer: NodeProto, inputs: Ten
     weight, steps = graph.constants[name], model.weight_steps[name]
     if attributes(layer).get("group", 1) != 1 or weight.ndim == 3:
         return
-    patches = _patches(layer, inputs)
+    patches = _patches(layer, inputs, weight.shape[2:])
     if len(layer.input) > 2:  # the bias takes care of the mean
         patches = patches - patches.mean(0)
     covariance = patches.T @ patches / len(patches)
@@ -86,15 +86,16 @@ def _round_weights(model: Int8Model, graph: Graph, layer: NodeProto, inputs: Ten
     weight.copy_(whole.reshape(rows.shape).movedim(0, graph.weight_axis(layer)) * steps)
 
 
-def _patches(layer: NodeProto, inputs: Tensor) -> Tensor:
+def _patches(layer: NodeProto, inputs: Tensor, kernel: torch.Size) -> Tensor:
     """A sample of the vectors that the layer multiplies, [patches, inputs]."""
     if layer.op_type != "Conv":
         rows = inputs.flatten(0, -2)
         return rows[torch.randperm(len(rows))[:_PATCHES]]
     settings, parts = attributes(layer), []
     for maps in inputs.split(8):
+        padding = pads_of(settings, maps, kernel)[:2]
         windows = functional.unfold(
-            maps, settings["kernel_shape"], settings["dilations"], settings["pads"][:2], settings["strides"]
+            maps, tuple(kernel), settings.get("dilations", 1), padding, settings.get("strides", 1)
         )
         rows = windows.transpose(1, 2).flatten(0, 1)
         parts.append(rows[torch.randperm(len(rows))[: _PATCHES * len(maps) // len(inputs)]])

@@ -28,10 +28,20 @@ def _padded(maps: Tensor, pads: list[int], value: float) -> tuple[Tensor, list[i
     return functional.pad(maps, (pads[1], pads[3], pads[0], pads[2]), value=value), [0, 0]
 
 
+def pads_of(a: dict[str, Any], maps: Tensor, kernel: Sequence[int]) -> list[int]:
+    """Before each axis, then after each. Graphs from other frameworks may leave them to `auto_pad`."""
+    if a.get("auto_pad") not in (b"SAME_UPPER", b"SAME_LOWER"):
+        return list(a.get("pads", [0] * 2 * len(kernel)))
+    ones = [1] * len(kernel)
+    axes = zip(maps.shape[2:], kernel, a.get("strides", ones), a.get("dilations", ones), strict=True)
+    totals = [max((size - 1) * gap - (side - 1) % step, 0) for side, size, step, gap in axes]
+    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    return less + more if a["auto_pad"] == b"SAME_UPPER" else more + less
+
+
 def _conv(a: dict[str, Any], maps: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    maps, padding = (
-        _padded(maps, a.get("pads", [0] * 2 * (maps.ndim - 2)), 0) if maps.ndim == 4 else (maps, a["pads"][:1])
-    )
+    pads = pads_of(a, maps, weight.shape[2:])
+    maps, padding = _padded(maps, pads, 0) if maps.ndim == 4 else (maps, pads[:1])
     if weight.requires_grad and weight.shape[2:] == (1, 1) and not any(padding):
         # With a stride, the gradient of such a layer crashes torch on AVX2.
         down, across = a.get("strides", (1, 1))
@@ -41,14 +51,14 @@ def _conv(a: dict[str, Any], maps: Tensor, weight: Tensor, bias: Tensor | None =
 
 
 def _max_pool(a: dict[str, Any], maps: Tensor) -> Tensor:
-    maps, padding = _padded(maps, a.get("pads", [0] * 4), -torch.inf)
+    maps, padding = _padded(maps, pads_of(a, maps, a["kernel_shape"]), -torch.inf)
     return functional.max_pool2d(
         maps, a["kernel_shape"], a.get("strides", 1), padding, a.get("dilations", 1), bool(a.get("ceil_mode"))
     )
 
 
 def _average_pool(a: dict[str, Any], maps: Tensor) -> Tensor:
-    window = a["kernel_shape"], a.get("strides", 1), a.get("pads", [0, 0])[:2]
+    window = a["kernel_shape"], a.get("strides", 1), pads_of(a, maps, a["kernel_shape"])[:2]
     return functional.avg_pool2d(maps, *window, bool(a.get("ceil_mode")), bool(a.get("count_include_pad")))
 
 
@@ -119,7 +129,11 @@ def simulate(graph: Graph, pixels: Pixels, tap: Tap = lambda _, value: value) ->
     for node in graph.nodes:
         inputs = [read(name) for name in node.input]
         operator = OPERATORS.get(node.op_type)
-        result = operator(attributes(node), *inputs) if operator else _by_reference(node, inputs, graph.opset)
+        result = (
+            operator({"num_outputs": len(node.output)} | attributes(node), *inputs)
+            if operator
+            else _by_reference(node, inputs, graph.opset)
+        )
         results = [result] if isinstance(result, Tensor) else result
         values |= {name: tap(name, result) for name, result in zip(node.output, results, strict=True)}
     return [values[name] for name in graph.outputs]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +28,8 @@ _THUMBNAIL_SIDE = 4
 def write_references(folder: Path, runner: Runner, preprocessing: Preprocessing, classes: list[str]) -> None:
     (folder / REFERENCES).parent.mkdir()
     images: list[dict[str, Any]] = []
-    for seed, (name, (width, height, orientation)) in enumerate(IMAGES.items()):
-        exif = Image.Exif()
-        exif[0x0112] = orientation
-        _draw(width, height, seed).save(folder / name, exif=exif, quality=85)
+    for name in IMAGES:
+        (folder / name).write_bytes(reference_image(name))
         pixels = prepare(folder / name, preprocessing)
         probabilities, embedding = (output[0].astype(float) for output in runner.run(pixels[None]))
         images.append(
@@ -42,6 +41,14 @@ def write_references(folder: Path, runner: Runner, preprocessing: Preprocessing,
             }
         )
     write_json(folder / REFERENCES, {"format": 1, "images": images})
+
+
+def reference_image(name: str) -> bytes:
+    (width, height, orientation), exif, written = IMAGES[name], Image.Exif(), io.BytesIO()
+    exif[0x0112] = orientation
+    image = _draw(width, height, list(IMAGES).index(name))
+    image.save(written, "PNG" if name.endswith(".png") else "JPEG", exif=exif, quality=85)
+    return written.getvalue()
 
 
 def thumbnail(pixels: Pixels) -> Floats:

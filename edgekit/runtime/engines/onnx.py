@@ -24,7 +24,8 @@ class OnnxRuntimeSession(Session):
             settings.add_session_config_entry("session.disable_quant_qdq", "1")
         self._session = onnxruntime.InferenceSession(str(file.path), settings, providers=["CPUExecutionProvider"])
         self._outputs = [output.name for output in self._session.get_outputs()]
-        self.takes_batches = self._session.get_inputs()[0].shape[0] != 1
+        self.inputs = self._session.get_inputs()
+        self.takes_batches = self.inputs[0].shape[:1] != [1]
 
     def run(self, feeds: Arrays) -> Arrays:
         return dict(zip(self._outputs, self._session.run(self._outputs, feeds)))

@@ -109,7 +109,7 @@ def doubt_about_classes(folder: Path, found: dict[str, list[str]]) -> str | None
 def training_folder(root: Path) -> Path:
     """The folder of classes in `root`, for a device, which reads no tables."""
     for entry in visible_entries(root):
-        if suffix_of(entry.name) in (".csv", ".tsv", ".jsonl"):
+        if suffix_of(entry.name) in (".csv", ".tsv", ".jsonl", ".xlsx"):
             raise EdgekitError(f"runtime.pyz reads class folders, and cannot read {entry.path}. Use `edgekit enroll`.")
         if entry.is_dir() and split_named(entry.name) == "train" and photos_by_folder(Path(entry.path), []):
             return Path(entry.path)

@@ -96,20 +96,24 @@ def refuse_too_many(class_count: int, origin: object) -> None:
         )
 
 
-def match_classes(photos: list[LabelledPhoto], classes: list[str], owner: str) -> list[LabelledPhoto]:
-    """The photos with their labels spelled as in `classes`. Letter case and spaces are ignored where that is clear."""
+def class_spellings(labels: Iterable[str], classes: Sequence[str]) -> dict[str, str]:
+    """The class of each label that has one. Letter case and spaces are ignored where that is clear."""
     alike: dict[str, list[str]] = {}
     for name in classes:
         alike.setdefault(_class_key(name), []).append(name)
-    matched = {}
-    for label, photo in {name: each for each in reversed(photos) for name in each.names}.items():
-        names = alike.get(_class_key(label), [])
-        if label not in names and len(names) != 1:
-            raise EdgekitError(
-                f"{photo.path} is in the class '{label}', which {owner} does not have. "
-                f"Rename or remove that class. {suggestion(label, classes)}"
-            )
-        matched[label] = label if label in names else names[0]
+    found = {label: alike.get(_class_key(label), []) for label in labels}
+    return {label: label if label in own else own[0] for label, own in found.items() if label in own or len(own) == 1}
+
+
+def match_classes(photos: list[LabelledPhoto], classes: list[str], owner: str) -> list[LabelledPhoto]:
+    """The photos with their labels spelled as in `classes`."""
+    examples = {name: each for each in reversed(photos) for name in each.names}
+    matched = class_spellings(examples, classes)
+    for label in (label for label in examples if label not in matched):
+        raise EdgekitError(
+            f"{examples[label].path} is in the class '{label}', which {owner} does not have. "
+            f"Rename or remove that class. {suggestion(label, classes)}"
+        )
     return [
         LabelledPhoto(photo.path, matched[photo.label], photo.groups)
         if photo.labels is None

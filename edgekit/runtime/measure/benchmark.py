@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import re
 import sys
@@ -9,16 +10,19 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from time import perf_counter
-from typing import Any, Sequence
+from typing import Any, Callable, NamedTuple, Sequence
 
 import numpy as np
 from PIL import Image
 
+from edgekit.runtime.arrays import Pixels
 from edgekit.runtime.bundle.reading import Bundle
-from edgekit.runtime.bundle.references import CAMERA_PHOTO
+from edgekit.runtime.bundle.references import CAMERA_PHOTO, reference_image
+from edgekit.runtime.engines.base import Runner, Session
 from edgekit.runtime.errors import EdgekitError, PhotoError
 from edgekit.runtime.hardware import processor_name
-from edgekit.runtime.inputs.photos import prepare
+from edgekit.runtime.inputs.photos import Photo, Preprocessing, prepare
+from edgekit.runtime.measure.bare_graph import BareGraph, is_bare_graph
 from edgekit.runtime.measure.sensors import Board
 from edgekit.runtime.measure.timing import median_ms, take_turns
 from edgekit.runtime.predictor import Predictor
@@ -86,44 +90,75 @@ def bench_bundles(
 def footprint(path: str, threads: int, batch: int) -> dict[str, Any]:
     """Means something only in a process that has done nothing else."""
     started = perf_counter()
-    predictor = Predictor(path, threads)
-    predictor.run(np.zeros((batch, *predictor.model.preprocessing.shape, 3), np.uint8))
+    model = _opened(path, threads, batch)
+    model.call_on(np.zeros((batch, *model.preprocessing.shape, 3), np.uint8))()
     return {"load_ms": round((perf_counter() - started) * 1e3, 1), "peak_memory_mb": _peak_memory_mb()}
+
+
+class _Timed(NamedTuple):
+    """What timing needs of a bundle or of a bare ONNX file."""
+
+    target: str
+    precision: str
+    size_bytes: int
+    engine: Runner | Session
+    preprocessing: Preprocessing
+    call_on: Callable[[Pixels], Callable[[], object]]  # the model alone, on these pixels
+    without_transfers: Callable[[Pixels], Callable[[], None] | None]
+    label: Callable[[Photo], object]
+
+
+def _opened(path: str, threads: int, batch: int) -> _Timed:
+    if is_bare_graph(path):
+        graph = BareGraph(path, threads, batch)
+        return _Timed(
+            *("onnx", "as stored", Path(path).stat().st_size, graph.session, graph.preprocessing),
+            call_on=lambda pixels: partial(graph.session.run, graph.feeds(pixels)),
+            without_transfers=lambda _: None,
+            label=lambda photo: graph.session.run(graph.feeds(prepare(photo, graph.preprocessing)[None])),
+        )
+    bundle = Bundle(path)
+    predictor, manifest = Predictor(bundle, threads), bundle.manifest
+    return _Timed(
+        *(manifest.target, manifest.precision, bundle.model_bytes, predictor.runner, bundle.preprocessing),
+        call_on=lambda pixels: partial(predictor.runner.execute, pixels),
+        without_transfers=predictor.runner.without_transfers,
+        label=predictor.predict_one,
+    )
 
 
 class _Subject:
     def __init__(self, path: str, threads: int, batch: int, photo: str | None) -> None:
-        self._path, self._threads, self._bundle = path, threads, Bundle(path)
-        self._predictor = Predictor(self._bundle, threads)
-        self._photo = Path(photo) if photo else self._bundle.file(CAMERA_PHOTO)
+        self._path, self._threads, self._model = path, threads, _opened(path, threads, batch)
         try:
-            self._pixels = np.stack([prepare(self._photo, self._bundle.preprocessing)] * batch)
-        except PhotoError as error:
-            raise EdgekitError(f"Cannot read {self._photo}: {error}.") from error
-        self.execute = partial(self._predictor.runner.execute, self._pixels)
+            self._photo = Path(photo).read_bytes() if photo else reference_image(CAMERA_PHOTO)
+            self._pixels = np.stack([prepare(self._photo, self._model.preprocessing)] * batch)
+        except (PhotoError, OSError) as error:
+            raise EdgekitError(f"Cannot read {photo}: {error}.") from error
+        self.execute = self._model.call_on(self._pixels)
         self.latencies: list[float] = []
         self.timeline: list[dict[str, Any]] = []
 
     def result(self, board: Board, seconds: float) -> BenchResult:
-        bundle, predictor, runner, batch = self._bundle, self._predictor, self._predictor.runner, len(self._pixels)
+        timed, batch = self._model, len(self._pixels)
         stages = [
-            lambda: predictor.predict_one(self._photo),
-            lambda: prepare(self._photo, bundle.preprocessing),
-            lambda: predictor.run(self._pixels[:1]),
+            lambda: timed.label(self._photo),
+            lambda: prepare(self._photo, timed.preprocessing),
+            timed.call_on(self._pixels[:1]),
         ]
         whole, decode, model = median_ms(stages, seconds)
-        compute = runner.without_transfers(self._pixels)
+        compute = timed.without_transfers(self._pixels)
         p50, p90, p99 = (round(float(value), 4) for value in np.percentile(self.latencies, [50, 90, 99]))
         each_ms, fifth = float(np.mean(self.latencies)) / batch, len(self.timeline) // 5
         medians, powers, heats = (self._readings(key) for key in ("p50_ms", "watts", "temperature_c"))
-        with Image.open(self._photo) as image:
+        with Image.open(io.BytesIO(self._photo)) as image:
             photo_kind = f"{image.width}x{image.height} {image.format}"
         return BenchResult(
             bundle=self._path,
-            target=bundle.manifest.target,
-            precision=bundle.manifest.precision,
-            engine=runner.engine,
-            stands_in_for=runner.stands_in_for,
+            target=timed.target,
+            precision=timed.precision,
+            engine=timed.engine.engine,
+            stands_in_for=timed.engine.stands_in_for,
             processor=processor_name(),
             threads=self._threads or usable_cores(),
             batch=batch,
@@ -134,7 +169,7 @@ class _Subject:
             compute_p50_ms=median_ms([compute], seconds)[0] if compute else None,
             photos_per_second=round(1e3 / each_ms, 1),
             slowdown=round(float(np.median(medians[-fifth:]) / np.median(medians[:fifth])), 2),
-            size_mb=round(bundle.model_bytes / 1e6, 2),
+            size_mb=round(timed.size_bytes / 1e6, 2),
             photo=photo_kind,
             photo_to_label_ms=whole,
             decode_ms=decode,

@@ -12,6 +12,7 @@ from torch.nn import functional
 from edgekit.data.dataset import TrainingData
 from edgekit.data.splits import balanced_sample, by_class
 from edgekit.models.classifier import Classifier, Scores
+from edgekit.models.foreign.graphs import STORED_GRAPH
 from edgekit.models.heads import SHRINKAGE, fit_discriminant
 from edgekit.models.teacher import Teacher
 from edgekit.runtime.arrays import Indices
@@ -31,11 +32,12 @@ class TeacherOutputs:
     def __init__(self, plan: TeacherPlan, entry: Path, data: TrainingData) -> None:
         self.plan, self._tuned = plan, safetensors.torch.load_file(entry / TUNED_WEIGHTS)
         self._classes = data.classes
-        self.features, self._maps = read_rows(entry, "features"), read_rows(entry, "maps")
+        self.features, self._maps = (read_rows(entry, name, data.teacher_rows) for name in ("features", "maps"))
         # The photos whose classes it knows: the training photos, and the unlabelled ones that it is sure of.
         self.known_rows = head_sample(data)
         self.known_labels = data.targets[self.known_rows]
-        if not plan.knows(data.classes) and not (plan.views and plan.tune_epochs):
+        has_trained_head = plan.views and plan.tune_epochs and f"tail.{STORED_GRAPH}" not in self._tuned
+        if not plan.knows(data.classes) and not has_trained_head:
             self._fit_head()
             if not data.is_multilabel:
                 self._learn_from(np.random.default_rng(plan.seed).permutation(data.unlabelled)[:_PHOTOS_FOR_HEAD])
@@ -83,7 +85,7 @@ class TeacherOutputs:
 
 
 def head_sample(data: TrainingData) -> Indices:
-    return np.sort(balanced_sample(data.train, data.labels, max(_PHOTOS_FOR_HEAD, 4 * len(data.classes))))
+    return np.sort(balanced_sample(data.taught, data.labels, max(_PHOTOS_FOR_HEAD, 4 * len(data.classes))))
 
 
 def fit_head(head: nn.Linear, features: Tensor, labels: Indices) -> None:

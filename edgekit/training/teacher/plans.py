@@ -1,6 +1,7 @@
 """Which teacher to use, and how much of it fits into a time budget."""
 
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,21 +9,25 @@ import timm
 import torch
 
 from edgekit.data.cache import fingerprint
-from edgekit.models.backbones import PRETRAINED, RANDOM, Source, find_source
+from edgekit.data.dataset import TrainingData
+from edgekit.models.backbones import PRETRAINED, RANDOM, BuiltSource, Source
 from edgekit.models.classifier import Classifier
+from edgekit.models.sources import find_sources
 from edgekit.models.teacher import TOKEN_SHARE, Teacher
 from edgekit.models.vit import TUNED_SHARE
 from edgekit.runtime.arrays import Shape
 from edgekit.runtime.logs import log
+from edgekit.runtime.storage.documents import is_run
 from edgekit.settings.recipe import AugmentSettings, Recipe
 from edgekit.settings.sizes import scaled, side_of
+from edgekit.training.identification import OtherClasses, identify
 
 _SMALL_VIT_SIZE = 154
 
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """An earlier run's student, as a teacher."""
+    """An earlier run's student, or another model that knows its classes, as a teacher."""
 
     name: str
     weights_key: str
@@ -40,11 +45,14 @@ class TeacherPlan:
     seed: int
     views: AugmentSettings | None = None  # with these, every layer is tuned, on augmented views
     proportions: Shape = (1, 1)  # the student's
+    readings: tuple[Source, ...] = ()  # all the ways to read the origin
 
     @property
     def shape(self) -> Shape:
         if isinstance(self.origin, TrainedModel):
             return self.origin.shape
+        if self.origin.fixed_shape:
+            return self.origin.fixed_shape
         step = self.origin.shape_step(self.size)
         return scaled(self.proportions, self.size, step) if step else (self.size, self.size)
 
@@ -79,16 +87,17 @@ class TeacherPlan:
         if isinstance(self.origin, Source):
             return Classifier(self.origin, self.shape, len(classes))
         classifier = self.origin.load()
-        trained, classifier.head = classifier.head, torch.nn.Linear(classifier.head.in_features, len(classes))
         if self.knows(classes):
             rows = [self.origin.classes.index(name) for name in classes]
-            classifier.head.load_state_dict({name: value[rows] for name, value in trained.state_dict().items()})
+            classifier.set_head(classifier.head.weight[rows], classifier.head.bias[rows])
+        else:
+            classifier.head = torch.nn.Linear(classifier.head.in_features, len(classes))
         return classifier
 
     def cheaper(self) -> Iterator["TeacherPlan"]:
         """This plan, then ever cheaper ones."""
         yield self
-        if isinstance(self.origin, TrainedModel):
+        if isinstance(self.origin, TrainedModel | BuiltSource):
             yield replace(self, tune_epochs=0)
             return
         for scale, tune_epochs in ((0.8, self.tune_epochs), (0.8, 0), (0.6, 0)):
@@ -108,8 +117,8 @@ class TeacherPlan:
 
 def features_key(source: Source, shape: Shape, seed: int) -> str:
     """Stands for what an untrained model computes."""
-    identity = {PRETRAINED: timm.__version__, RANDOM: str(seed)}.get(source.weights) or source.weights_key
-    return fingerprint(source.name, identity, shape, source.attention, source.pool)
+    identity = {PRETRAINED: timm.__version__, RANDOM: str(seed)}.get(source.weights_key, source.weights_key)
+    return fingerprint(source.name, identity, shape, source.attention, source.pool, *source.recorded.items())
 
 
 def plan_teacher(recipe: Recipe, device: torch.device, open_run: Callable[[str], TrainedModel]) -> TeacherPlan | None:
@@ -117,11 +126,14 @@ def plan_teacher(recipe: Recipe, device: torch.device, open_run: Callable[[str],
     if settings.model is None or not recipe.needs_teacher:
         return None
     tuning = settings.tune_epochs, settings.tune_lr, recipe.seed, recipe.augment if settings.tune == "whole" else None
-    if Path(settings.model).is_dir():
+    if is_run(Path(settings.model)):
         run = open_run(settings.model)
         return TeacherPlan(run, side_of(run.shape), *tuning)
-    source = find_source("teacher", settings.model, settings.weights, settings.attention, settings.pool)
-    if settings.size != "auto":
+    readings = find_sources("teacher", settings.model, settings.weights, settings.attention, settings.pool)
+    source = readings[0]
+    if source.fixed_shape:
+        size = side_of(source.fixed_shape)
+    elif settings.size != "auto":
         size = settings.size
     elif device.type == "cpu" and source.patch_size:
         # A ViT keeps most of its accuracy on few patches, and on a CPU its pass is half the job.
@@ -137,7 +149,27 @@ def plan_teacher(recipe: Recipe, device: torch.device, open_run: Callable[[str],
     if is_twin and size <= student.side and recipe.adapt and recipe.method == "distill" and not recipe.data.unlabeled:
         log.info("The teacher would be the student itself at no higher resolution, so the student trains alone.")
         return None
-    return TeacherPlan(source, size, *tuning)
+    return TeacherPlan(source, size, *tuning, readings=tuple(readings))
+
+
+def with_own_head(plan: TeacherPlan, data: TrainingData, recipe: Recipe) -> TeacherPlan:
+    """A model whose last layer already has the data's classes teaches as it is."""
+    source = plan.origin
+    if not isinstance(source, Source) or not (source.head or isinstance(source, BuiltSource)):
+        return plan
+    if data.is_multilabel or data.val_classes or (source.attention, source.pool) != ("none", "auto"):
+        return plan
+    shape = source.own_shape if recipe.teacher.size == "auto" else plan.shape
+    try:
+        model, _ = identify(list(plan.readings), data, shape, "The teacher", may_have_more=True)
+    except OtherClasses:
+        log.info("The teacher's last layer does not have these classes, so it learns them")
+        return plan
+    log.info("The teacher already has these classes, so it is not trained again")
+    layers = [value.tolist() for value in (model.normalise.mean, model.normalise.scale, model.head.bias)]
+    key = fingerprint(features_key(model.source, shape, plan.seed), layers, model.head.weight[:, 0].tolist())
+    trained = TrainedModel(model.source.name, key, shape, data.classes, lambda: deepcopy(model))
+    return replace(plan, origin=trained, size=side_of(shape))
 
 
 def _usable_size(source: Source, wanted: float) -> int:

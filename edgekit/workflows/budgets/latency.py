@@ -16,9 +16,10 @@ from edgekit.exporting.quantize.qdq import to_qdq
 from edgekit.exporting.targets import TARGETS, Target
 from edgekit.exporting.targets.conversion import convert
 from edgekit.exporting.tracing import trace
-from edgekit.models.backbones import RANDOM, find_source
+from edgekit.models.backbones import RANDOM
 from edgekit.models.classifier import Classifier, Deployed
 from edgekit.remote.device import Device, reach
+from edgekit.runs.reading import find_student
 from edgekit.runtime.errors import EdgekitError, look_up
 from edgekit.runtime.hardware import hardware_kind
 from edgekit.runtime.logs import log
@@ -74,7 +75,7 @@ class _Clock:
     def time(self, name: str, size: int | str, exactly: bool = False) -> float:
         """Unless `exactly`, INT8 is tried only where it could change the outcome."""
         profile, student = load_profile(self.target.default_profile), self.recipe.student
-        source = find_source("student", name, RANDOM, student.attention, student.pool)
+        source = find_student(name, RANDOM, student.attention, student.pool)
         model = Deployed(Classifier(source, as_shape(size), self.width), 1.0)
         graph = Graph(trace(model, list(map(str, range(self.width))), self.target.converter.opset_for(profile)))
         pixels = np.random.default_rng(0).integers(256, size=(2, *as_shape(size), 3), dtype=np.uint8)

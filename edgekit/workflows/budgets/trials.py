@@ -11,8 +11,8 @@ from edgekit.data.loading import label_indices
 from edgekit.data.splits import balanced_sample
 from edgekit.evaluation.metrics import Validation
 from edgekit.evaluation.probes import left_out_answers
-from edgekit.models.backbones import find_source
 from edgekit.models.classifier import Classifier, placed
+from edgekit.runs.reading import find_student
 from edgekit.runtime.errors import PhotoError
 from edgekit.runtime.inputs.labels import LabelledPhoto
 from edgekit.runtime.inputs.photos import Preprocessing, prepare_many
@@ -79,5 +79,5 @@ class Trials:
 
     def _built(self, student: Student) -> Classifier:
         settings = self._recipe.student
-        source = find_source("student", student.model, settings.weights, settings.attention, settings.pool)
+        source = find_student(student.model, settings.weights, settings.attention, settings.pool)
         return placed(Classifier(source, as_shape(student.size), 1), self._compute.device).eval()

@@ -1,0 +1,1 @@
+"""Models that people already have: checkpoints, torch modules and ONNX graphs."""
