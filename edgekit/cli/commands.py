@@ -380,13 +380,16 @@ def enroll(
     data: Annotated[Path, Argument(metavar="DATA", help="A folder for each new class, with 1 to 5 photos.")],
     out: Annotated[Path, Option(metavar="BUNDLE", help="The bundle to write.")],
     replace: Annotated[bool, Option("--replace", help="Keep only the new classes.")] = False,
+    max_loss: Annotated[float, Option(metavar="POINTS", help="The most that the trained classes may lose.")] = 2,
     label_column: LabelColumn = None,
     force: Force = False,
     json: Json = False,
 ) -> None:
     """Add classes from a few photos each, without training."""
     text.show(
-        edgekit.enroll(bundle, data, out=out, replace=replace, label_column=label_column, force=force),
+        edgekit.enroll(
+            bundle, data, out=out, replace=replace, max_loss=max_loss, label_column=label_column, force=force
+        ),
         text.enrolment,
         json,
     )

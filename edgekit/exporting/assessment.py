@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from edgekit.data.label_sets import label_lists
 from edgekit.evaluation.class_figures import ClassFigures, figures_of
+from edgekit.evaluation.enrolment import fit_enrolment
 from edgekit.evaluation.open_set import fit_unknown
 from edgekit.evaluation.statistics import calibration_error
 from edgekit.evaluation.thresholds import RecallOutcome
@@ -11,6 +12,7 @@ from edgekit.exporting.recall import fit_recall
 from edgekit.runs.reading import Run
 from edgekit.runtime.engines.base import Runner
 from edgekit.runtime.scoring.decision import decision_for
+from edgekit.runtime.scoring.support import Support
 from edgekit.runtime.scoring.unknown import UnknownRule
 from edgekit.tasks.evidence import Evidence
 
@@ -18,6 +20,7 @@ from edgekit.tasks.evidence import Evidence
 @dataclass(frozen=True)
 class Assessment:
     unknown: UnknownRule
+    support: Support
     thresholds: dict[str, float]
     recalls: list[RecallOutcome]
     top1: float  # percent, with the thresholds
@@ -31,8 +34,10 @@ def assess(run: Run, encoder: Runner, evidence: Evidence, goals: dict[int, float
     thresholds, recalls = fit_recall(goals, run, truth, val.probabilities)
     decision = decision_for(run.document.task, run.classes, thresholds)
     correct = decision.is_right(val.probabilities, labels)
+    can_enroll_beside = not run.has_prototype_classes and not decision.is_multilabel
     return Assessment(
         unknown=fit_unknown(val, evidence.scorer, unknown_rate),
+        support=fit_enrolment(run.support, val, labels) if can_enroll_beside else run.support,
         thresholds=thresholds,
         recalls=recalls,
         top1=round(100 * float(correct.mean()), 2),

@@ -62,7 +62,7 @@ def write_bundle(
         preprocessing=run.preprocessing,
         unknown=assessment.unknown,
         thresholds=assessment.thresholds,
-        support=run.support.settings,
+        support=assessment.support.settings,
         tolerances=TOLERANCES[chosen.precision],
         app=options.app.write_sources(folder) if options.app else None,
         accuracy=Accuracy(
@@ -98,4 +98,4 @@ def write_bundle(
         source_side=run.preprocessing.source_side,
         pad_colour=PAD_COLOUR,
     )
-    complete_bundle(folder, runner, run.support, manifest, readme)
+    complete_bundle(folder, runner, assessment.support, manifest, readme)

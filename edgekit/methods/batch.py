@@ -24,7 +24,9 @@ class StudentOutputs:
 
     @cached_property
     def place_logits(self) -> Tensor:
-        """[photos, classes, rows, columns], for each place of the last feature map."""
+        """[photos, classes, rows, columns] for each place of the last feature map, or those of a `PlaceHead`."""
+        if places := self.layers.student.places:
+            return cast(Tensor, places.layer(places.windows(self.scores.maps)).float())
         return cast(Tensor, self.layers.local_head(self.scores.maps).float())
 
     @cached_property

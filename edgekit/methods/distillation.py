@@ -1,7 +1,6 @@
 """The default method: a student learns from labels, and from a teacher's logits, features and patches."""
 
 from functools import partial
-from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -35,8 +34,6 @@ class Distillation(nn.Module):
     def fit_heads(self, features: Tensor, labels: Tensor, teacher_features: Tensor | None) -> None:
         """A closed-form start from the pretrained features. Random heads would first damage those."""
         fit_discriminant(self.student.head, features, labels, shrinkage=0.7, spread=1.25)
-        if labels.ndim == 2:  # nearly every class is absent from nearly every place
-            nn.init.constant_(cast(Tensor, self.local_head.bias), float(labels.float().mean().logit(1e-4)))
         if teacher_features is not None:
             fit_whitening(self.whiten, teacher_features, labels)
             targets = functional.normalize(self.whiten(teacher_features.to(self.whiten.weight)).cpu()) * _TARGET_LENGTH

@@ -5,9 +5,11 @@ from torch.nn import functional
 
 from edgekit.methods.batch import StudentOutputs, Targets
 from edgekit.methods.losses import feature, patch
+from edgekit.models.places import place_loss
 from edgekit.settings.recipe import LossSettings
 
 __all__ = ["ce", "feature", "kd", "local", "patch"]
+_PLACE_WEIGHT = 4  # here this loss trains a head that ships, and is no mere helper
 
 
 def ce(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tensor:
@@ -15,8 +17,7 @@ def ce(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tens
 
 
 def local(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tensor:
-    """Some place must show each of the photo's classes, and none may show another."""
-    return binary_cross_entropy(student.place_logits.amax((2, 3)), target.labels)
+    return _PLACE_WEIGHT * place_loss(student.place_logits, target.labels)
 
 
 def kd(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tensor:

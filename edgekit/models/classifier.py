@@ -12,6 +12,7 @@ from edgekit.data.augment import along_rows
 from edgekit.models.attention import Attention
 from edgekit.models.backbones import Source
 from edgekit.models.foreign.graphs import AS_GRAPH, GraphBackbone, frozen
+from edgekit.models.places import PlaceHead
 from edgekit.runtime.arrays import Outputs
 from edgekit.runtime.errors import EdgekitError, first_line
 from edgekit.settings.sizes import Size, as_shape, side_of, spelled
@@ -110,6 +111,7 @@ class Classifier(nn.Module):
         self.map_channels = maps.shape[1]
         self.map_shape = (maps.shape[1], maps.shape[2], maps.shape[3])
         self.head = nn.Linear(features.shape[1], class_count)
+        self.places: PlaceHead | None = None  # a second head, for several labels a photo
 
     @property
     def is_graph(self) -> bool:
@@ -149,9 +151,9 @@ class Deployed(nn.Module):
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, classifier: Classifier, temperature: float, is_multilabel: bool = False) -> None:
+    def __init__(self, classifier: Classifier, temperature: float) -> None:
         super().__init__()
-        self.classifier, self.temperature, self._is_multilabel = classifier, temperature, is_multilabel
+        self.classifier, self.temperature = classifier, temperature
         for name, values in classifier.normalise.named_buffers():
             self.register_buffer(name, along_rows(values, classifier.shape[1]).permute(0, 2, 3, 1))
         self.eval()
@@ -163,4 +165,4 @@ class Deployed(nn.Module):
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         features = self.classifier.backbone(self.normalised(pixels))
         logits = self.classifier.head(features) * (1 / self.temperature)
-        return logits.sigmoid() if self._is_multilabel else logits.softmax(1), features
+        return logits.softmax(1), features

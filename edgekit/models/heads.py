@@ -45,6 +45,17 @@ def _fit_each_class(layer: nn.Linear, features: Tensor, labels: Tensor, penalty:
     _assign(layer, slope * weight, slope * bias + shift)
 
 
+@torch.no_grad()
+def blend_rows(layer: nn.Linear, features: Tensor, rows: list[int], weight: Tensor, bias: Tensor) -> None:
+    """Averages these rows with another head's, and gives the whole layer that head's scale."""
+    own = torch.cat([layer.weight, layer.bias[:, None]], 1).cpu()
+    other, features = torch.cat([weight, bias[:, None]], 1), functional.pad(features, (0, 1), value=1)
+    own, other = own - own[rows].mean(0), other - other.mean(0)  # what all logits share has no effect
+    own *= (features @ other.T).std() / (features @ own[rows].T).std().clamp_min(1e-12)
+    own[rows] = own[rows].lerp(other, 0.5)
+    _assign(layer, own[:, :-1], own[:, -1])
+
+
 def fit_ridge(layer: nn.Linear, features: Tensor, targets: Tensor, penalty: float) -> None:
     """Least squares, with the penalty relative to the features' mean variance."""
     alpha = penalty * len(features) * max(float(features.var(0, correction=0).mean()), 1e-12)

@@ -15,7 +15,7 @@ import torch
 from edgekit.data.augment import as_images
 from edgekit.data.sample import Sample
 from edgekit.data.sides import Sides
-from edgekit.models.backbones import PRETRAINED, BuiltSource, Source
+from edgekit.models.backbones import PRETRAINED, BuiltSource, SavedHead, Source
 from edgekit.models.classifier import Classifier, Deployed
 from edgekit.models.sources import find_source, stored_source
 from edgekit.runs.document import RUN_FORMAT, RunDocument
@@ -96,8 +96,9 @@ class Run(Model):
         return classifier
 
     def as_source(self) -> Source:
-        """Its backbone, as the start of another student."""
-        classifier = self.task().classifier
+        """As the start of another student."""
+        classifier = self._held_out_classifier()
+        head = None if self.has_prototype_classes else SavedHead.of(classifier.head.weight, classifier.head.bias)
         source, normalise = classifier.source, classifier.normalise
         statistics = {"mean": normalise.mean / 255, "std": 1 / (255 * normalise.scale)}
         return BuiltSource(
@@ -107,7 +108,8 @@ class Run(Model):
             source.pool,
             recorded=source.recorded | {name: values.flatten().tolist() for name, values in statistics.items()},
             fixed_shape=classifier.shape if source.config.fixed_input_size else None,
-            build=lambda _: (deepcopy(classifier.backbone), None),
+            build=lambda _: (deepcopy(classifier.backbone), head),
+            classes=self.classes,
             key=self.id,
         )
 

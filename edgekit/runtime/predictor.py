@@ -20,8 +20,9 @@ from edgekit.runtime.inputs.photos import Photo, prepare, prepare_many
 from edgekit.runtime.logs import log
 from edgekit.runtime.model import Model
 from edgekit.runtime.prediction import Prediction
+from edgekit.runtime.scoring.collisions import MAX_LOSS, Outlook, settled
 from edgekit.runtime.scoring.decision import TOP_CLASS
-from edgekit.runtime.scoring.support import Scorer, SupportRunner
+from edgekit.runtime.scoring.support import Scorer, Support, SupportRunner
 from edgekit.runtime.storage.documents import MANIFEST, is_run
 from edgekit.runtime.storage.staging import claimed
 
@@ -88,37 +89,44 @@ class Predictor:
             yield from self._answer_batch(batch)
 
     def enroll(
-        self, name: str, photos: Photo | Iterable[Photo], replace: bool = False, channel_order: str = "rgb"
-    ) -> None:
+        self,
+        name: str,
+        photos: Photo | Iterable[Photo],
+        replace: bool = False,
+        channel_order: str = "rgb",
+        max_loss: float = MAX_LOSS,
+    ) -> Outlook:
         """Learns a class from a few photos, or adds them to one that was enrolled. Nothing is trained.
 
-        `replace` first forgets all other classes. Raises `PhotoError`, and changes nothing, if a photo is unreadable.
+        `replace` first forgets all other classes. The trained ones are expected to lose `max_loss` points at most.
+        Raises `PhotoError` if a photo is unreadable, and `EdgekitError` if the class collides with a trained one.
+        Nothing has changed then.
         """
         pixels = [prepare(photo, self.model.preprocessing, channel_order) for photo in _as_many(photos)]
-        self.enroll_prepared(name, pixels, replace)
+        return self.enroll_prepared([(name, pixels)], replace, max_loss)
 
-    def enroll_prepared(self, name: str, pixels: Sequence[Pixels], replace: bool = False) -> None:
-        """As `enroll`, for pixels that are already cropped and resized."""
+    def enroll_prepared(
+        self, examples: Iterable[tuple[str, Sequence[Pixels]]], replace: bool, max_loss: float
+    ) -> Outlook:
+        """As `enroll`, for several classes whose pixels are already cropped and resized."""
         if self.decision.is_multilabel:
             raise EdgekitError("A multi-label model cannot enroll classes. Add them to its table, and distill again.")
-        name, runner = class_name(name, name), self.runner
+        runner, shown = self.runner, {}
         if not isinstance(runner, SupportRunner):
             runner = SupportRunner(runner, self._scorer or self.model.open_scorer(self._options))
         support, classes = (runner.scorer.support.emptied(), []) if replace else (runner.scorer.support, self.classes)
-        alike = spelled_alike(name, classes)
-        name = alike[0] if len(alike) == 1 else name
-        position = [*classes, name].index(name)
-        if position < support.settings.trained:
-            raise EdgekitError(f"The model was trained on '{name}'. Leave that class out, or use --replace.")
-        if len(support.prototypes) != len(classes):
-            raise EdgekitError("This bundle has no prototypes of its classes. Export its run again, or use --replace.")
-        if not len(pixels):
-            raise EdgekitError(f"'{name}' needs at least one readable photo.")
-        support = support.with_photos(position, runner.encoder.run_all(np.stack(pixels)).embedding)
+        for spelled, pixels in examples:
+            name = _enrollable(spelled, classes, support)
+            if not len(pixels):
+                raise EdgekitError(f"'{name}' needs at least one readable photo.")
+            shown[name] = runner.encoder.run_all(np.stack(pixels))
+            support = support.with_photos([*classes, name].index(name), shown[name].embedding)
+            classes = [*classes, name][: len(support.counts)]
+        support, outlook = settled(support, classes, shown, max_loss)
         self._scorer = Scorer(support, runner.scorer.metric)
-        self.runner = SupportRunner(runner.encoder, self._scorer)
-        self.classes = [*classes, name][: len(support.counts)]
+        self.runner, self.classes = SupportRunner(runner.encoder, self._scorer), classes
         self.decision = TOP_CLASS if replace else self.decision
+        return outlook
 
     @explaining_os_errors()
     def save(self, out: str | Path, force: bool = False) -> None:
@@ -170,6 +178,18 @@ def opened_model(model: str | Path | Model) -> Model:
     except ImportError as error:
         raise EdgekitError(f"{model} is a run, which needs edgekit and torch. Name a bundle of it.") from error
     return run
+
+
+def _enrollable(spelled: str, classes: list[str], support: Support) -> str:
+    """The name, spelled as the class that already has it."""
+    name = class_name(spelled, spelled)
+    alike = spelled_alike(name, classes)
+    name = alike[0] if len(alike) == 1 else name
+    if name in classes[: support.settings.trained]:
+        raise EdgekitError(f"The model was trained on '{name}'. Leave that class out, or use --replace.")
+    if len(support.prototypes) != len(classes):
+        raise EdgekitError("This bundle has no prototypes of its classes. Export its run again, or use --replace.")
+    return name
 
 
 def _as_many(photos: Any) -> Iterable[Photo]:

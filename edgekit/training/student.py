@@ -23,8 +23,10 @@ from edgekit.methods.distillation import Distillation
 from edgekit.models.backbones import RANDOM
 from edgekit.models.classifier import Classifier, placed
 from edgekit.models.freezing import freeze_depthwise, freeze_until_stride
+from edgekit.models.heads import blend_rows
 from edgekit.models.norms import recentre
 from edgekit.runtime.arrays import Indices, Shape
+from edgekit.runtime.inputs.labels import class_spellings
 from edgekit.runtime.logs import log
 from edgekit.settings.recipe import Recipe, TrainSettings
 from edgekit.settings.sizes import scaled
@@ -49,7 +51,7 @@ _RATE_WITH_BATCH_NORM, _RATE_WITHOUT = 5e-4, 1e-4  # a transformer forgets its p
 _REPORT_PICTURES_IN_PHOTOS = 50  # what its heat maps and timings cost
 _FULL_SIZE_FROM = 0.7  # the share of training after which views have the final size
 _UNMIXED_FROM = 0.85  # so that the batch norms end on whole photos
-_PHOTOS_FOR_HEADS, _PHOTOS_FOR_SCALE, _BATCHES_FOR_NORMS = 4000, 128, 8
+_PHOTOS_FOR_HEADS, _PHOTOS_FOR_PLACES, _PHOTOS_FOR_SCALE, _BATCHES_FOR_NORMS = 4000, 2000, 128, 8
 
 
 def epoch_count(settings: TrainSettings, photos: int) -> int:
@@ -185,6 +187,33 @@ class StudentTraining:
         load = partial(whole_photos, self._data, self._view_size(_FULL_SIZE_FROM / 2), self._device)
         rows, labels, features = self._sample_features(self._student.features, load, deadline)
         self.method.fit_heads(features, labels, self._teacher.features(rows) if self._teacher else None)
+        self._recall_head(features)
+        self._fit_places()
+
+    def _fit_places(self) -> None:
+        if (places := self._student.places) is not None:
+            rows, labels = (part[:_PHOTOS_FOR_PLACES] for part in self._known())
+            load = partial(model_inputs, self._data, self._device)
+            windows = apply(lambda images: places.windows(self._student.extract(images)[1]), load, rows, self._compute)
+            places.fit(windows, torch.from_numpy(labels))
+
+    def _recall_head(self, features: Tensor) -> None:
+        """An earlier run's head knows more of its classes than a closed-form one does."""
+        student, source = self._student, self._student.source
+        names = class_spellings(self._data.classes, source.classes or [])
+        if len(names) > 1 and not self._data.is_multilabel and (head := source.saved_head(student.shape)):
+            ours, theirs = (
+                {name: row for row, name in enumerate(own or [])} for own in (self._data.classes, source.classes)
+            )
+            if len(head.bias) == len(theirs):
+                kept = [theirs[name] for name in names.values()]
+                blend_rows(
+                    student.head,
+                    features[:_PHOTOS_FOR_SCALE],
+                    [ours[name] for name in names],
+                    head.weight[kept],
+                    head.bias[kept],
+                )
 
     def _ready_for_training(self) -> None:
         """Called once the start has been measured."""

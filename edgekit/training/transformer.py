@@ -67,6 +67,7 @@ class TransformerTraining(StudentTraining):
         """Training saw half of the patches, and prediction sees all."""
         self._tail.average_with(self._pretrained)
         rows, features = self._sampled[0], self._fit_head_on(self._tail.class_token)
+        self._fit_places()
         is_labelled = self._data.labels[rows] != NO_LABEL
         self.final_features = TrainFeatures(rows[is_labelled], features[is_labelled])
 

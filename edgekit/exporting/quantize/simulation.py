@@ -71,6 +71,18 @@ def _split(a: dict[str, Any], values: Tensor, sizes: Tensor | None = None) -> Se
     return values.chunk(a["num_outputs"], axis) if sizes is None else values.split(sizes.tolist(), axis)
 
 
+def _slice(a: dict[str, Any], values: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
+    spans = [slice(None)] * values.ndim
+    for position, axis in enumerate(range(len(starts)) if axes is None else map(int, axes)):
+        step = 1 if steps is None else int(steps[position])
+        if step < 0:  # torch has no such slices
+            whole = np.arange(values.shape[axis])[int(starts[position]) : int(ends[position]) : step]
+            values = values.index_select(axis, torch.from_numpy(whole.copy()))
+        else:
+            spans[axis] = slice(int(starts[position]), min(int(ends[position]), values.shape[axis]), step)
+    return values[tuple(spans)]
+
+
 # Each takes the node's attributes, then its inputs.
 OPERATORS: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {
     "Add": lambda a, x, y: x + y,
@@ -104,6 +116,7 @@ OPERATORS: dict[str, Callable[..., Tensor | Sequence[Tensor]]] = {
     "Reshape": lambda a, x, shape: x.reshape([side or x.shape[i] for i, side in enumerate(shape.tolist())]),
     "Shape": lambda a, x: torch.tensor(x.shape[a.get("start", 0) : a.get("end")]),
     "Sigmoid": lambda a, x: x.sigmoid(),
+    "Slice": _slice,
     "Softmax": lambda a, x: x.softmax(a.get("axis", -1)),
     "Split": _split,
     "Sqrt": lambda a, x: x.sqrt(),

@@ -24,13 +24,6 @@ Operators = dict[str, Callable[..., Any]]
 _STDERR = 2
 
 
-def _slice(a: dict[str, Any], values: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Tensor:
-    spans = [slice(None)] * values.ndim
-    for position, axis in enumerate(axes or range(len(starts))):
-        spans[axis] = slice(starts[position], min(ends[position], values.shape[axis]), steps[position] if steps else 1)
-    return values[tuple(spans)]
-
-
 def _pad(a: dict[str, Any], values: Tensor, pads: list[int], fill: Any = None) -> Tensor:
     last_first = [pads[axis + side] for axis in reversed(range(values.ndim)) for side in (0, values.ndim)]
     return functional.pad(values, last_first, a.get("mode", b"constant").decode(), fill or 0)
@@ -42,7 +35,6 @@ _OPERATORS: Operators = OPERATORS | {
     "Identity": lambda a, x: x,
     "Pad": _pad,
     "Reshape": lambda a, x, shape: x.reshape([side or x.shape[i] for i, side in enumerate(shape)]),
-    "Slice": _slice,
     "Split": lambda a, x, sizes: x.split(sizes, a.get("axis", 0)),
     "Squeeze": lambda a, x, axes: x.squeeze(axes),
     "Tanh": lambda a, x: x.tanh(),

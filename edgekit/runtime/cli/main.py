@@ -42,6 +42,9 @@ def main() -> None:
     enroll.add_argument("--out", required=True, metavar="BUNDLE")
     enroll.add_argument("--label-column", choices=["folder"], help="take the folders as classes, however they look")
     enroll.add_argument("--replace", action="store_true", help="keep only the new classes")
+    enroll.add_argument(
+        "--max-loss", type=float, default=2, metavar="POINTS", help="the most that trained classes lose"
+    )
     enroll.add_argument("--force", action="store_true", help="replace what edgekit wrote in the output folder")
 
     arguments = parser.parse_args()
@@ -84,7 +87,12 @@ def _enroll(arguments: Namespace) -> int:
     for remark in remarks:
         log.warning("%s", remark)
     result = enroll_photos(
-        lambda: Bundle(arguments.bundle), photos, out, replace=arguments.replace, force=arguments.force
+        lambda: Bundle(arguments.bundle),
+        photos,
+        out,
+        replace=arguments.replace,
+        force=arguments.force,
+        max_loss=arguments.max_loss,
     )
     text.show(result, text.enrolment, arguments.json)
     return 0

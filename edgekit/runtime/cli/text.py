@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from edgekit.runtime.prediction import Prediction
 
 Result = TypeVar("Result")
+_WELL_RECOGNISED = 70  # percent
 
 
 def show(result: Result, as_text: Callable[[Result], str], as_json: bool) -> None:
@@ -84,7 +85,21 @@ def verification(result: VerifyResult) -> str:
 def enrolment(result: EnrollResult) -> str:
     skipped = f" {result.skipped} unreadable files were skipped." if result.skipped else ""
     learned = f"{len(result.enrolled)} classes from {sum(result.enrolled.values())} photos"
-    return f"Enrolled {learned}.{skipped} Wrote {result.bundle}, with {len(result.classes)} classes."
+    lines, outlook = (
+        [f"Enrolled {learned}.{skipped} Wrote {result.bundle}, with {len(result.classes)} classes."],
+        result.outlook,
+    )
+    if outlook.loss is not None:
+        lines.append(f"The trained classes are expected to lose {outlook.loss:.1f} points of accuracy.")
+    lines += [
+        f"  '{each.name}' may lose {each.loss:.0f}% of its photos, mostly to '{each.to}'." for each in outlook.losses
+    ]
+    weak = {name: share for name, share in outlook.recognised.items() if share < _WELL_RECOGNISED}
+    lines += [
+        f"  '{name}' recognises {share:.0f}% of its own photos, each left out in turn." for name, share in weak.items()
+    ]
+    advice = ["For fewer mistakes, train on: edgekit distill DATA --from RUN"] if weak or outlook.losses else []
+    return "\n".join(lines + advice)
 
 
 def _prediction(answer: dict[str, Any]) -> str:

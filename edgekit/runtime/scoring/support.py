@@ -68,6 +68,11 @@ class Support:
     counts: Indices  # of those photos
     centre: Floats | None = None
     damping: Floats | None = None  # [rank, width]: the directions in which photos of one class differ most
+    # For the forecast of what enrolment costs the trained classes, which forecast.py explains:
+    typical: Floats | None = None
+    spread: Floats | None = None
+    drift: Floats | None = None
+    handicaps: Floats | None = None  # of each enrolled class, beside the one in the settings
 
     @classmethod
     def empty(cls, settings: SupportSettings) -> Support:
@@ -84,7 +89,7 @@ class Support:
     def save(self, folder: Path) -> None:
         """Writes the arrays. The folder's JSON document holds the settings."""
         dtype = np.float16 if self.settings.metric == "cosine" else np.float32  # nothing in unit vectors can overflow
-        floats = {"prototypes": self.prototypes, "centre": self.centre, "damping": self.damping}
+        floats = {name: array for name, array in vars(self).items() if name not in ("settings", "counts")}
         arrays: dict[str, Any] = {name: array.astype(dtype) for name, array in floats.items() if array is not None}
         np.savez(folder / SUPPORT_FILE, counts=self.counts, **arrays)
 
@@ -92,14 +97,18 @@ class Support:
         """Into the space where prototypes are means."""
         if self.settings.metric != "cosine":
             return embeddings
+        return unit(self.whitened(embeddings))
+
+    def whitened(self, embeddings: Floats) -> Floats:
         if self.centre is None or self.damping is None:
-            return unit(embeddings)
+            return embeddings
         centred = unit(embeddings) - self.centre
-        return unit(centred - dots(dots(centred, self.damping), self.damping.T))
+        damped: Floats = centred - dots(dots(centred, self.damping), self.damping.T)
+        return damped
 
     def emptied(self) -> Support:
         settings = replace(self.settings, trained=0)
-        return replace(self, settings=settings, prototypes=self.prototypes[:0], counts=self.counts[:0])
+        return replace(self, settings=settings, prototypes=self.prototypes[:0], counts=self.counts[:0], handicaps=None)
 
     def with_photos(self, position: int, embeddings: Floats) -> Support:
         """Adds photos to a class, or starts one at the position after the last."""
@@ -109,7 +118,9 @@ class Support:
         counts[position] += len(rows)
         prototypes[position] = total / int(counts[position])
         classes = max(len(self.counts), position + 1)
-        return replace(self, prototypes=np.stack(prototypes[:classes]), counts=np.array(counts[:classes]))
+        return replace(
+            self, prototypes=np.stack(prototypes[:classes]), counts=np.array(counts[:classes]), handicaps=None
+        )
 
 
 class Scorer:
@@ -134,9 +145,9 @@ class Scorer:
         enrolled = logits[:, trained:] - self.rival_weight * rival
         return softmax(np.concatenate([np.log(np.maximum(outputs.probabilities, 1e-30)), enrolled], 1))
 
-    def scores_of(self, embeddings: Floats, classes: Indices) -> Floats:
-        """Each photo's score for one class."""
-        rows, prototypes = self.support.project(embeddings), self.support.prototypes
+    def scores_of(self, rows: Floats, classes: Indices) -> Floats:
+        """Each projected photo's score for one class."""
+        prototypes = self.support.prototypes
         if self.support.settings.metric == "head":  # it may weigh the classes against each other
             return np.take_along_axis(self.metric(rows, prototypes), classes[:, None], 1)[:, 0]
         return np.array([self.metric(row[None], prototypes[c][None])[0, 0] for row, c in zip(rows, classes)])
@@ -153,6 +164,7 @@ class Scorer:
         if trained:
             similarity = self.metric(prototypes[trained:], prototypes[:trained]).max(1)
             offsets[trained:] -= settings.likeness * similarity + settings.handicap
+            offsets[trained:] -= 0 if self.support.handicaps is None else self.support.handicaps
         return offsets
 
 

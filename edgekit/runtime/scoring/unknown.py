@@ -11,12 +11,24 @@ from edgekit.runtime.arrays import Floats, Outputs
 from edgekit.runtime.scoring.decision import TOP_CLASS
 from edgekit.runtime.scoring.support import Scorer, Support, dots, unit
 
+_LEAST_PROBABILITY = 1e-6  # smaller ones are lost in FP16
+
 
 def familiarity_terms(outputs: Outputs, scorer: Scorer) -> Floats:
-    """[photos, 3]: the confidence, the score of the best class's prototype, and the likeness to the average photo."""
-    centre, best = scorer.support.centre, TOP_CLASS.decide(outputs.probabilities)
-    blandness = np.zeros(len(best)) if centre is None else dots(unit(outputs.embedding), unit(centre[None]))[:, 0]
-    return np.stack([outputs.probabilities.max(1), scorer.scores_of(outputs.embedding, best), blandness], 1)
+    """[photos, 5]. The first and the third count only in runs and bundles of format 2.
+
+    The confidence; the score of the best class's prototype; the likeness to the average photo; the lead of the best
+    logit over the mean one; and the logarithm of the whitened embedding's length.
+    """
+    support, probabilities, best = scorer.support, outputs.probabilities, TOP_CLASS.decide(outputs.probabilities)
+    terms, rows = np.zeros((len(best), 5)), support.whitened(outputs.embedding)
+    terms[:, 0], terms[:, 1] = probabilities.max(1), scorer.scores_of(rows, best)
+    if support.centre is not None and support.settings.trained:
+        logits = np.log(probabilities[:, : support.settings.trained] + _LEAST_PROBABILITY)
+        terms[:, 2] = dots(unit(outputs.embedding), unit(support.centre[None]))[:, 0]
+        terms[:, 3] = logits.max(1) - logits.mean(1)
+        terms[:, 4] = np.log(np.linalg.norm(rows, axis=1) + 1e-12)
+    return terms
 
 
 @dataclass(frozen=True)
@@ -27,8 +39,8 @@ class Familiarity:
     allowance: float  # lowers that, over the class's photo count
 
     def __post_init__(self) -> None:
-        if len(self.weights) != 3:
-            raise ValueError("`unknown` needs three weights")
+        if len(self.weights) not in (3, 5):
+            raise ValueError("`unknown` needs a weight for each term")
 
     def thresholds(self, support: Support) -> Floats:
         """For each class."""
@@ -37,7 +49,8 @@ class Familiarity:
 
     def margins(self, outputs: Outputs, scorer: Scorer) -> Floats:
         terms, best = familiarity_terms(outputs, scorer), TOP_CLASS.decide(outputs.probabilities)
-        familiarity = np.where(best < scorer.support.settings.trained, terms @ self.weights, terms[:, 1])
+        weighted = terms[:, : len(self.weights)] @ self.weights
+        familiarity = np.where(best < scorer.support.settings.trained, weighted, terms[:, 1])
         margins: Floats = familiarity - self.thresholds(scorer.support)[best]
         return margins
 

@@ -13,6 +13,7 @@ from edgekit.data.sample import SUSPECT_SAMPLE, TRAIN_SAMPLE, Sample
 from edgekit.data.splits import balanced_sample
 from edgekit.evaluation.calibration import fit_temperature
 from edgekit.evaluation.class_figures import figures_of
+from edgekit.evaluation.enrolment import fit_enrolment
 from edgekit.evaluation.grad_cam import classifier_heat
 from edgekit.evaluation.metrics import Validation
 from edgekit.evaluation.open_set import fit_unknown
@@ -68,7 +69,7 @@ class Classification(Task):
         val = Outputs((logits / temperature).softmax(1).numpy(), features)
         regains = recipe.train.use_validation and data.is_scarce
         rows, embeddings = self._training_features(data, TRAIN_SAMPLE, recipe)
-        support = classifier_support(embeddings.numpy(), data.labels[rows], val)
+        support = fit_enrolment(classifier_support(embeddings.numpy(), data.labels[rows], val), val, labels)
         figures = figures_of(self.decision, data.classes, label_lists(labels), val.probabilities)
         calibration = Calibration(temperature, support, fit_unknown(val, Scorer(support)), figures=figures)
         if not regains:

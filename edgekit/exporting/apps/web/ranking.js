@@ -22,20 +22,20 @@ export function ranker({ classes, scoring }, support) {
   const rows = Array.from({ length: support.length / width }, (_, i) => support.subarray(i * width, (i + 1) * width));
   const [centre, ...directions] = rows.slice(classes.length);
 
-  function projected(embedding) {
-    if (!cosine) return embedding;
-    if (!centre) return unit(embedding);
+  function whitened(embedding) {
+    if (!centre) return embedding;
     const centred = minus(unit(embedding), centre);
     const damped = centred.slice();
     for (const direction of directions) {
       const along = dot(centred, direction);
       for (let i = 0; i < width; i++) damped[i] -= along * direction[i];
     }
-    return unit(damped);
+    return damped;
   }
 
   return ({ probabilities, embedding }) => {
-    const point = projected(embedding);
+    const damped = whitened(embedding);
+    const point = cosine ? unit(damped) : damped;
     const score = (index) => (cosine ? dot(point, rows[index]) : -(length(minus(point, rows[index])) ** 2));
     const rival = trained ? rivalWeight * score(largest(probabilities)) : 0;
     const logits = classes.map((_, i) =>
@@ -46,7 +46,10 @@ export function ranker({ classes, scoring }, support) {
     const total = powers.reduce((sum, power) => sum + power);
     const shares = multilabel ? probabilities : powers.map((power) => power / total);
     const blandness = centre ? dot(unit(embedding), unit(centre)) : 0;
-    const familiarity = best < trained ? dot(familiarityWeights, [shares[best], score(best), blandness]) : score(best);
+    const floored = shares.slice(0, trained).map((share) => Math.log(share + 1e-6));
+    const lead = floored[best] - floored.reduce((sum, logit) => sum + logit, 0) / trained;
+    const terms = [shares[best], score(best), blandness, lead, Math.log(length(damped))];
+    const familiarity = best < trained ? dot(familiarityWeights, terms) : score(best);
     const ranked = classes.map((_, i) => i).sort((a, b) => shares[b] - shares[a]);
     const passing = ranked.filter((i) => classThresholds[i] > 0 && shares[i] >= classThresholds[i]);
     const answer = multilabel || !passing.length ? best : passing[largest(passing.map((i) => shares[i] / classThresholds[i]))];

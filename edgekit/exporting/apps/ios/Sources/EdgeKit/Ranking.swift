@@ -51,7 +51,8 @@ struct Ranking {
     }
 
     func rank(_ outputs: Outputs) -> Prediction {
-        let point = projected(outputs.embedding)
+        let damped = whitened(outputs.embedding)
+        let point = scoring.cosine ? unit(damped) : damped
         func score(_ index: Int) -> Float {
             scoring.cosine ? vDSP.dot(point, rows[index]) : -vDSP.distanceSquared(point, rows[index])
         }
@@ -66,8 +67,11 @@ struct Ranking {
         let total = vDSP.sum(powers)
         let shares: [Float] = scoring.multilabel ? graph : powers.map { $0 / total }
         let blandness: Float = centre.map { vDSP.dot(unit(outputs.embedding), unit($0)) } ?? 0
-        let terms: [Float] = [shares[best], score(best), blandness]
-        let familiarity = best < scoring.trained ? vDSP.dot(scoring.familiarityWeights, terms) : score(best)
+        let floored: [Float] = shares.map { log($0 + 1e-6) }
+        let lead: Float = floored[best] - floored.prefix(scoring.trained).reduce(0, +) / Float(max(scoring.trained, 1))
+        let terms: [Float] = [shares[best], score(best), blandness, lead, log(length(damped))]
+        let weighted: Float = zip(scoring.familiarityWeights, terms).reduce(0) { $0 + $1.0 * $1.1 }
+        let familiarity = best < scoring.trained ? weighted : score(best)
         let limits = scoring.classThresholds
         let ranked = classes.indices.sorted { shares[$0] > shares[$1] }
         let passing = ranked.filter { limits[$0] > 0 && shares[$0] >= limits[$0] }
@@ -79,15 +83,14 @@ struct Ranking {
         return Prediction(labels: labels, chosen: (scoring.multilabel ? passing : [answer]).map(label), unknown: !known)
     }
 
-    private func projected(_ embedding: [Float]) -> [Float] {
-        guard scoring.cosine else { return embedding }
-        guard let centre else { return unit(embedding) }
+    private func whitened(_ embedding: [Float]) -> [Float] {
+        guard let centre else { return embedding }
         let centred = vDSP.subtract(unit(embedding), centre)
         var damped = centred
         for direction in rows.dropFirst(classes.count + 1) {
             damped = vDSP.subtract(damped, vDSP.multiply(vDSP.dot(centred, direction), direction))
         }
-        return unit(damped)
+        return damped
     }
 }
 

@@ -35,7 +35,8 @@ internal class Ranking(
     private val centre = rows.getOrNull(classes.size)
 
     fun rank(outputs: Outputs): Prediction {
-        val point = projected(outputs.embedding)
+        val damped = whitened(outputs.embedding)
+        val point = if (cosine) unit(damped) else damped
         fun score(index: Int) = if (cosine) point dot rows[index] else -(point - rows[index]).let { it dot it }
 
         val graph = outputs.probabilities
@@ -48,8 +49,9 @@ internal class Ranking(
         val total = powers.sum()
         val shares = if (multilabel) graph.toList() else powers.map { it / total }
         val blandness = centre?.let { unit(outputs.embedding) dot unit(it) } ?: 0f
-        val familiarity =
-            if (best < trained) familiarityWeights dot floatArrayOf(shares[best], score(best), blandness) else score(best)
+        val lead = ln(shares[best] + 1e-6f) - shares.take(trained).map { ln(it + 1e-6f) }.average().toFloat()
+        val terms = floatArrayOf(shares[best], score(best), blandness, lead, ln(length(damped)))
+        val familiarity = if (best < trained) familiarityWeights dot terms else score(best)
         val ranked = classes.indices.sortedByDescending { shares[it] }
         val passing = ranked.filter { classThresholds[it] > 0 && shares[it] >= classThresholds[it] }
         val answer = passing.takeUnless { multilabel }?.maxByOrNull { shares[it] / classThresholds[it] } ?: best
@@ -58,15 +60,14 @@ internal class Ranking(
         return Prediction(labels(listOf(answer) + ranked.filter { it != answer }), !(familiarity >= thresholds[best]), chosen)
     }
 
-    private fun projected(embedding: FloatArray): FloatArray {
-        if (!cosine) return embedding
-        val centred = unit(embedding) - (centre ?: return unit(embedding))
+    private fun whitened(embedding: FloatArray): FloatArray {
+        val centred = unit(embedding) - (centre ?: return embedding)
         val damped = centred.copyOf()
         for (direction in rows.drop(classes.size + 1)) {
             val along = centred dot direction
             for (i in damped.indices) damped[i] -= along * direction[i]
         }
-        return unit(damped)
+        return damped
     }
 }
 
