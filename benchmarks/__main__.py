@@ -5,6 +5,9 @@ import typer
 
 from benchmarks import deployment, field, papers
 from benchmarks.compare import ROWS, TIERS, Comparison, with_few_photos
+from benchmarks.gpu import gpu_table
+from benchmarks.growth import Growth
+from benchmarks.labelling import labelling_table
 from benchmarks.multilabel import multilabel_table
 from benchmarks.quantization import STUDENTS, quantization_table
 from benchmarks.records import markdown
@@ -94,9 +97,34 @@ def fewshot(data: Folder, work: Work = Path("runs/benchmarks"), assignments: Set
 
 
 @app.command()
-def enrolment(data: Folder, other: Folder, work: Work = Path("runs/benchmarks")) -> None:
-    """A bundle without every tenth class, given those from five photos each; and given another domain's."""
-    print(deployment.enrolment_table(data, other, work))
+def growth(
+    data: Folder,
+    foreign: Annotated[list[Path] | None, typer.Argument(help="Folders with photos of other things.")] = None,
+    work: Work = Path("runs/benchmarks"),
+    tier: str = "default",
+    precision: str = "auto",
+    only: Annotated[list[str] | None, typer.Option(help="Of unknown, enroll and from; by default all.")] = None,
+) -> None:
+    """A model without every fifth class meets those: as unknown, by enrolment, and by --from. Needs Unix."""
+    model = Growth(data, work, tier, precision)
+    tables = {
+        "unknown": lambda: model.unknown_table(foreign or []),
+        "enroll": model.enrolment_table,
+        "from": model.continuing_table,
+    }
+    print(*(tables[name]() for name in only or tables), sep="\n\n")
+
+
+@app.command()
+def gpu(data: Folder, work: Work = Path("runs/benchmarks/gpu")) -> None:
+    """On an NVIDIA GPU: the driver's calls, an epoch of each method, TensorRT, and the speed beside timm."""
+    print(gpu_table(data, work))
+
+
+@app.command()
+def labelling(data: Folder) -> None:
+    """Labelling the least sure photos first, against labelling random ones."""
+    print(labelling_table(data))
 
 
 @app.command()
@@ -115,12 +143,6 @@ def scale(photos: Folder, work: Work = Path("runs/benchmarks")) -> None:
 def resize(bundle: Path, data: Folder) -> None:
     """A bundle's accuracy with Pillow's resize, and with a phone's that does not antialias."""
     print(field.resize_table(bundle, data))
-
-
-@app.command()
-def unknown(bundle: Path, data: Folder, foreign: list[Path]) -> None:
-    """How much of test/, and of folders of foreign photos, a bundle flags."""
-    print(field.unknown_table(bundle, data, foreign))
 
 
 if __name__ == "__main__":

@@ -1,19 +1,16 @@
-"""What a bundle meets in the field: another resizer, and things outside its classes."""
+"""What a bundle meets in the field: another resizer."""
 
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
-from sklearn.metrics import roc_auc_score
 from torch.nn import functional
 
 from benchmarks.records import markdown
 from edgekit.data.readers.layouts import find_splits
 from edgekit.runtime.arrays import Pixels
-from edgekit.runtime.inputs.files import walk_photos
 from edgekit.runtime.inputs.photos import Preprocessing
-from edgekit.runtime.prediction import Prediction
 from edgekit.runtime.predictor import Predictor
 
 
@@ -37,24 +34,3 @@ def _as_a_phone_would(path: str, preprocessing: Preprocessing) -> Pixels:
         image[..., top : top + side, left : left + side], preprocessing.shape, mode="bilinear"
     )
     return square[0].permute(1, 2, 0).round().byte().numpy()
-
-
-def unknown_table(bundle: Path, data: Path, foreign: list[Path]) -> str:
-    """Classes of test/ that the bundle lacks get a row of their own."""
-    predictor, photos = Predictor(bundle), find_splits(data)["test"].photos()
-    genuine = predictor.predict(photo.path for photo in photos if photo.label in predictor.classes)
-    others = {"Unseen classes of `test/`": [photo.path for photo in photos if photo.label not in predictor.classes]}
-    others |= {f"`{folder.parent.name}/{folder.name}`": list(walk_photos(folder)) for folder in foreign}
-
-    def flagged(answers: list[Prediction]) -> str:
-        return f"{100 * np.mean([answer.unknown for answer in answers]):.1f}%"
-
-    rows = [["Its own classes in `test/`", len(genuine), flagged(genuine), "", ""]]
-    for name, paths in others.items():
-        if answers := predictor.predict(paths):
-            truth = [True] * len(genuine) + [False] * len(answers)
-            areas = [
-                roc_auc_score(truth, [getattr(a, key) for a in genuine + answers]) for key in ("margin", "confidence")
-            ]
-            rows.append([name, len(answers), flagged(answers), *(f"{area:.3f}" for area in areas)])
-    return markdown(["Photos", "Count", "Flagged", "AUROC", "AUROC of the largest softmax"], rows)

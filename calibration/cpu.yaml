@@ -7,4 +7,6 @@ weight_bits: 7                   # with 8, sums of products saturate on x86 with
 range_estimator: mse             # mse, percentile or minmax
 samples: 256                     # calibration photos
 phone: false                     # true fixes an onnx file's batch at 1, as phones' accelerators need
+integer_only: false              # true leaves no float in a litert file, not even at its input and outputs
+max_drop: 0.5                    # points of accuracy, unless --max-drop is given
 opset: 17

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from edgekit.runtime.prediction import Prediction
     from edgekit.runtime.predictor import Predictor
     from edgekit.workflows.bench import bench
+    from edgekit.workflows.build import build
     from edgekit.workflows.cache import cache
     from edgekit.workflows.check import check
     from edgekit.workflows.compare import compare
@@ -33,6 +34,7 @@ __all__ = [
     "Predictor",
     "__version__",
     "bench",
+    "build",
     "cache",
     "check",
     "compare",

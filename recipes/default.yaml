@@ -74,7 +74,6 @@ train:
   head_lr: 2.0e-3
   refit_head: true      # at the end, add the teacher's class prototypes to a CNN's head, or fit a ViT's again
   use_validation: true  # with under 20 photos a class, the last layer ends by learning from those that were set aside
-  rehearsal: 1          # with a run as the student: the share of the photos that it has learned that train again
   weight_decay: 0.02
   decay: linear         # after a warm-up; or constant; or the shares of training after which the rate falls tenfold
   start_size: 0.7       # views start at this share of the student's size, and grow

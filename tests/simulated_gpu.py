@@ -27,6 +27,7 @@ _ARGUMENT_COUNTS = {
     "cuMemAlloc_v2": 2,
     "cuMemFreeHost": 1,
     "cuMemFree_v2": 1,
+    "cuMemGetInfo_v2": 2,
     "cuMemHostAlloc": 3,
     "cuMemcpyDtoHAsync_v2": 4,
     "cuMemcpyHtoDAsync_v2": 4,
@@ -39,8 +40,8 @@ _ARGUMENT_COUNTS = {
 
 
 class SimulatedDriver:
-    def __init__(self, name="Orin", can_capture=True):
-        self.name, self.can_capture = name, can_capture
+    def __init__(self, name="Orin", can_capture=True, lacks_int8=False):
+        self.name, self.can_capture, self.lacks_int8 = name, can_capture, lacks_int8
         self.calls, self.memory, self.queue, self.graphs, self.capturing = Counter(), {}, [], [None], False
 
     def __getattr__(self, function):
@@ -66,6 +67,10 @@ class SimulatedDriver:
         block = ctypes.create_string_buffer(b"\xff" * size, size)
         result.value = ctypes.addressof(block)
         self.memory[result.value] = block
+
+    def _cuMemGetInfo_v2(self, free, total):
+        total.value = 8 << 30
+        free.value = total.value - sum(map(len, self.memory.values()))
 
     def _cuMemFree_v2(self, address):
         del self.memory[address]
@@ -142,7 +147,7 @@ def simulated_tensorrt(version, driver):
 
     def build(network, _):
         driver.calls["build"] += 1
-        return network.graph
+        return None if driver.lacks_int8 and b"QuantizeLinear" in network.graph else network.graph
 
     def deserialize(plan):
         session = onnxruntime.InferenceSession(plan, options)

@@ -35,6 +35,9 @@ LabelColumn = Annotated[
     Option(metavar="NAME|folder", help="The table's column of labels, or the folders whatever lies beside them."),
 ]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe key.")]
+Accelerator = Annotated[
+    str | None, Option(metavar="NAME", help="A device of OpenVINO or a provider of ONNX Runtime: GPU, NPU, CUDA.")
+]
 Device = Annotated[str | None, Option(metavar="ssh://USER@HOST", help="A Linux board to run on.")]
 
 
@@ -239,7 +242,12 @@ def export(
     precision: Annotated[
         str, Option(metavar="auto|fp32|fp16|int8", help="auto ships the best within the limit.")
     ] = "auto",
-    max_drop: Annotated[float, Option(metavar="POINTS", help="The most accuracy to give up.")] = 0.5,
+    plain: Annotated[
+        bool, Option("--plain", help="One output, for DeepStream, OpenCV, MediaPipe and programs of your own.")
+    ] = False,
+    max_drop: Annotated[
+        float | None, Option(metavar="POINTS", help="The most accuracy to give up. [default: 0.5; for NPUs, 1]")
+    ] = None,
     recall: Annotated[
         list[str] | None, Option(metavar="CLASS=PERCENT", help="Fit a threshold that finds so much of a class.")
     ] = None,
@@ -271,6 +279,7 @@ def export(
             out=out,
             profile=profile,
             precision=precision,
+            plain=plain,
             max_drop=max_drop,
             recall=recall,
             unknown_rate=unknown_rate,
@@ -306,12 +315,22 @@ def predict(
     explain: Annotated[bool, Option("--explain", help="With a run, save a heat map of each answer.")] = False,
     out: Annotated[Path, Option(metavar="FOLDER", help="For the heat maps.")] = Path("explanations"),
     threads: Threads = 0,
+    accelerator: Accelerator = None,
     json: Json = False,
 ) -> None:
     """Label photos. Exits with 2 if one could not be read."""
     from edgekit.workflows.predict import stream
 
-    answers = stream(model, photos, threads=threads, explain=out if explain else None, top=top, csv=csv, force=force)
+    answers = stream(
+        model,
+        photos,
+        threads=threads,
+        accelerator=accelerator,
+        explain=out if explain else None,
+        top=top,
+        csv=csv,
+        force=force,
+    )
     status = text.show_predictions(answers, json)
     printing.name_next("eval", model, "LABELLED_PHOTOS")
     raise typer.Exit(status)
@@ -346,11 +365,14 @@ def bench(
     batch: Annotated[int, Option(metavar="N", help="Photos in each call.")] = 1,
     seconds: Annotated[float, Option(metavar="S", help="How long to time each bundle.")] = 2.0,
     photo: Annotated[Path | None, Option(metavar="FILE", help="Your own photo, for the photo-to-label time.")] = None,
+    accelerator: Accelerator = None,
     device: Device = None,
     json: Json = False,
 ) -> None:
     """Measure latency, throughput, load time, memory and power."""
-    results = edgekit.bench(*bundles, threads=threads, batch=batch, seconds=seconds, photo=photo, device=device)
+    results = edgekit.bench(
+        *bundles, threads=threads, batch=batch, seconds=seconds, photo=photo, device=device, accelerator=accelerator
+    )
     text.show(results, text.bench, json)
     if bundles[0].is_dir():
         printing.name_next("verify", bundles[0], *_on(device))
@@ -362,16 +384,30 @@ def bench(
 def verify(
     bundle: Annotated[Path, Argument(metavar="BUNDLE")],
     data: Annotated[Path | None, Option(metavar="FOLDER", help="Also compare on these photos.")] = None,
+    accelerator: Accelerator = None,
     device: Device = None,
     json: Json = False,
 ) -> None:
     """Check that a bundle answers here as it did at export. Exits with 1 if not."""
-    result = edgekit.verify(bundle, data=data, device=device)
+    result = edgekit.verify(bundle, data=data, device=device, accelerator=accelerator)
     text.show(result, text.verification, json)
     if not result.passed:
         printing.name_next("export", "--target", "TARGET", "--precision", "fp32")
         raise typer.Exit(1)
     printing.name_next("predict", bundle, "PHOTO_OR_FOLDER")
+
+
+@app.command()
+def build(
+    bundle: Annotated[Path, Argument(metavar="BUNDLE", help="A trt bundle.")],
+    out: Annotated[Path | None, Option(metavar="FILE", help="[default: model.engine in the bundle]")] = None,
+    device: Device = None,
+    force: Annotated[bool, Option("--force", help="Replace that file.")] = False,
+    json: Json = False,
+) -> None:
+    """Build the TensorRT engine now, and write it as a file that other programs load."""
+    text.show(edgekit.build(bundle, out=out, device=device, force=force), text.building, json)
+    printing.name_next("verify", bundle, *_on(device))
 
 
 @app.command()

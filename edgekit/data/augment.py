@@ -40,8 +40,14 @@ class _Crop(NamedTuple):
 
 
 def to_device(tensor: Tensor, device: torch.device | str) -> Tensor:
-    """Only CUDA copies without waiting: on Apple's GPUs, such a copy may read a temporary that is already freed."""
-    return tensor.to(device, non_blocking=torch.device(device).type == "cuda")
+    """Without waiting, except on Apple's GPUs, where such a copy may read a temporary that is already freed."""
+    kind = torch.device(device).type
+    return pinned(tensor, device).to(device, non_blocking=kind not in ("mps", "cpu"))
+
+
+def pinned(tensor: Tensor, device: torch.device | str) -> Tensor:
+    """From pageable memory, CUDA would wait for the copy after all."""
+    return tensor.pin_memory() if torch.device(device).type == "cuda" and tensor.is_cpu else tensor
 
 
 def as_images(pixels: Pixels, device: torch.device | str = "cpu") -> Tensor:
@@ -128,7 +134,8 @@ def _cut_together(images: Tensor, crops: list[_Crop], windows: Tensor, size: Siz
 def _sampled(maps: Tensor, windows: Tensor, size: Size) -> Tensor:
     with torch.autocast(maps.device.type, enabled=False):  # 16 bits cannot address every pixel
         grid = functional.affine_grid(windows, [len(maps), 1, *as_shape(size)], align_corners=False)
-        edge = 1 - 1 / grid.new_tensor(shape_of(maps)[::-1])  # the outermost cells' centres; MPS lacks border padding
+        # The outermost cells' centres, since MPS lacks border padding.
+        edge = to_device(1 - 1 / torch.tensor(shape_of(maps)[::-1]), grid.device)
         return functional.grid_sample(maps.float(), grid.clamp(-edge, edge), align_corners=False)
 
 

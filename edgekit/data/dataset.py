@@ -1,7 +1,7 @@
 """Labelled photos, decoded and split."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -47,14 +47,14 @@ class TrainingData:
     label_sets: Indices | None = None  # multi-label: 0 or 1, [rows, classes]; `labels` then has each rarest class
     needs_whole_frame: bool = False  # what decides the class may be small, and lie at an edge
     val_was_set_aside: bool = False  # from the training photos, as the user gave none
-    focus: Indices | None = None  # when a run is continued: the rows of `train` that are new or are rehearsed
+    fresh: Indices | None = None  # where the student is a run: the rows of `train` that it has yet to learn
     earlier: Sides = field(default_factory=Sides)  # of the runs that the student or the teacher comes from
 
     @cached_property
     def key(self) -> str:
         rows = (
             np.flatnonzero(self.targets) if self.is_multilabel else self.labels,
-            self.taught,
+            self.train,
             self.val,
             self.unlabelled,
         )
@@ -70,20 +70,9 @@ class TrainingData:
         return self.labels if self.label_sets is None else self.label_sets
 
     @property
-    def taught(self) -> Indices:
-        """The labelled rows that training goes through."""
-        return self.train if self.focus is None else self.focus
-
-    @property
-    def teacher_rows(self) -> Indices:
-        """In rising order. Without a focus they are all rows, so that another split can reuse what was computed."""
-        if self.focus is None:
-            return np.arange(len(self.labels))
-        return np.sort(np.concatenate([self.focus, self.val, self.unlabelled]))
-
-    @property
     def epoch_rows(self) -> Indices:
-        return self.taught if self.is_multilabel else with_rare_repeated(self.taught, self.labels)
+        rows = self.train if self.is_multilabel else with_rare_repeated(self.train, self.labels)
+        return rows if self.fresh is None else np.concatenate([rows, self.fresh])
 
     @property
     def is_scarce(self) -> bool:
@@ -104,6 +93,16 @@ class TrainingData:
         if not self.earlier.train:
             return np.zeros(len(rows), bool), np.zeros(len(rows), bool)
         return self.earlier.of([self.digests[row] for row in rows], self.paths(rows))
+
+    def with_fresh_repeated(self, learned: Sides) -> "TrainingData":
+        """Photos that are new, or have a new label, then count twice in each epoch."""
+        digests, labels = [self.digests[row] for row in self.train], map(self.label_of, self.train)
+        is_new = ~learned.of(digests, self.paths(self.train))[0]
+        is_relabelled = np.array(
+            [learned.train.get(key) not in (None, label) for key, label in zip(digests, labels, strict=True)]
+        )
+        log.info("%d training photos are new, and %d have a new label", is_new.sum(), is_relabelled.sum())
+        return replace(self, fresh=self.train[is_new | is_relabelled])
 
     def paths(self, rows: Indices) -> list[str]:
         """Relative to the data's folder."""

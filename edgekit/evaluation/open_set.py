@@ -8,8 +8,8 @@ from edgekit.runtime.scoring.support import Scorer
 from edgekit.runtime.scoring.unknown import Familiarity, UnknownRule, familiarity_terms
 
 UNKNOWN_RATE = 5.0  # percent
-# In standard deviations of each term. The cosine and the length together measure a Mahalanobis distance.
-_WEIGHTS = np.array([0, 1, 0, 1, -0.5])
+# The terms count equally, in standard deviations. The cosine and the length make up a Mahalanobis distance.
+_WEIGHTS = np.array([0, 1, 0, 1, -1])
 _LEAST_DEVIATIONS = np.array([1, 0.05, 1, 0.5, 0.05])  # for validation photos that are all alike
 # Training never drew an enrolled class together, so less is asked of its cosine: shares of what a trained one reaches.
 _ASKED_OF_ENROLLED, _ALLOWANCE = 2 / 3, 1 / 3

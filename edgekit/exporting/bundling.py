@@ -14,7 +14,7 @@ from edgekit.runs.reading import Run
 from edgekit.runtime.bundle.manifest import BUNDLE_FORMAT, Accuracy, Manifest
 from edgekit.runtime.bundle.references import TOLERANCES
 from edgekit.runtime.bundle.writing import complete_bundle
-from edgekit.runtime.engines import may_saturate
+from edgekit.runtime.engines import ENGINES, may_saturate
 from edgekit.runtime.inputs.depth import FULL_RANGE
 from edgekit.runtime.inputs.photos import PAD_COLOUR
 from edgekit.runtime.scoring.support import Scorer, SupportRunner
@@ -44,8 +44,6 @@ def write_bundle(
     runner = encoder = file.open_runner()
     if run.has_prototype_classes:
         runner = SupportRunner(encoder, Scorer(run.support, evidence.scorer.metric))
-    else:
-        target.converter.write_extras(folder, run.classes)
     ci95 = round(interval95(assessment.top1 / 100, evidence.val_count), 2)
     manifest = Manifest(
         format=BUNDLE_FORMAT,
@@ -60,9 +58,10 @@ def write_bundle(
         classes=run.classes,
         seen_classes=run.classes,
         preprocessing=run.preprocessing,
-        unknown=assessment.unknown,
+        plain=options.plain,
+        unknown=replace(assessment.unknown, familiarity=None) if options.plain else assessment.unknown,
         thresholds=assessment.thresholds,
-        support=assessment.support.settings,
+        support=None if options.plain else assessment.support.settings,
         tolerances=TOLERANCES[chosen.precision],
         app=options.app.write_sources(folder) if options.app else None,
         accuracy=Accuracy(
@@ -83,14 +82,20 @@ def write_bundle(
         profile=options.profile.model_dump(),
         versions=library_versions("torch", *target.packages),
     )
+    target.converter.write_extras(folder, manifest)
     levels = None if run.preprocessing.levels == FULL_RANGE else run.preprocessing.levels
     # No text of the user's goes into the README: class names stay data, in labels.txt.
     readme = _templates.get_template(f"{target.name}/readme.md.j2").render(
         manifest=manifest,
         few_shot=run.has_prototype_classes,
-        bare_engine=not run.has_prototype_classes and not levels and not manifest.thresholds,
+        bare_engine=not run.has_prototype_classes
+        and not levels
+        and not manifest.thresholds
+        and not options.profile.integer_only,
         score=with_bounds(assessment.top1, evidence.val_count),
         levels=levels,
+        takes_floats=options.plain and ENGINES[target.name].plain_takes_floats,
+        integer_only=options.profile.integer_only,
         may_saturate=may_saturate(file.model),
         batch="batch" if encoder.takes_batches else 1,
         height=run.preprocessing.shape[0],
@@ -98,4 +103,4 @@ def write_bundle(
         source_side=run.preprocessing.source_side,
         pad_colour=PAD_COLOUR,
     )
-    complete_bundle(folder, runner, assessment.support, manifest, readme)
+    complete_bundle(folder, runner, None if options.plain else assessment.support, manifest, readme)

@@ -6,8 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Literal, NamedTuple, NoReturn
 
-import onnx
-
 from edgekit.exporting.quantize.graph import Graph
 from edgekit.exporting.quantize.half import SAFE_PEAK, largest_value
 from edgekit.exporting.quantize.int8 import Int8Model
@@ -15,6 +13,7 @@ from edgekit.exporting.quantize.ladder import CalibrationPhotos, climb
 from edgekit.exporting.quantize.qdq import to_qdq
 from edgekit.exporting.targets.conversion import ConvertedModel, Rounding
 from edgekit.runtime.arrays import Outputs
+from edgekit.runtime.engines.base import BuildFailed
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.hardware import hardware_kind
 from edgekit.runtime.logs import log
@@ -26,11 +25,11 @@ _WORTHWHILE_SPEEDUP = 1.05
 _TIMING_SECONDS = 0.5
 
 
-# Times models side by side on a device. Returns each one's milliseconds, and what ran it.
-DeviceTimer = Callable[[list[ConvertedModel]], list[tuple[float, str]]]
+# Times models side by side on a device. Returns each one's milliseconds, and what ran it; None if it does not build.
+DeviceTimer = Callable[[list[ConvertedModel]], list[tuple[float, str] | None]]
 
 
-Outcome = Literal["acceptable", "chosen", "inaccurate", "overflows", "slower"]
+Outcome = Literal["acceptable", "chosen", "inaccurate", "overflows", "slower", "unbuildable"]
 
 
 @dataclass
@@ -81,10 +80,11 @@ class PrecisionSearch:
     graph: Graph
     profile: Profile
     rounding: Rounding
-    write: Callable[[onnx.ModelProto, Precision], ConvertedModel]
+    write: Callable[..., ConvertedModel]  # takes a graph and its precision
     evidence: Evidence
     photos: CalibrationPhotos
     max_drop: float
+    halves_floats: bool = False
     device_timer: DeviceTimer | None = None
     _tried: list[_Entry] = field(default_factory=list)
     _sensitivity: dict[str, float] = field(default_factory=dict)
@@ -93,11 +93,17 @@ class PrecisionSearch:
     def float_file(self) -> ConvertedModel:
         return self.write(self.graph.to_onnx(), "fp32")
 
+    @cached_property
+    def _peak(self) -> float:
+        return largest_value(self.graph, self.photos.calibration)
+
     def decide(self, forced: Precision | None) -> Selection:
         reference = self._measure("float", self.float_file)
         if forced:
             chosen, reason = self._reach(forced) or self._refuse(forced), "asked for"
             self._time_on_device([chosen])
+            if chosen.candidate.outcome == "unbuildable":
+                raise BuildFailed(f"The device cannot build {forced}, so no bundle was written. Use --precision auto.")
         elif self.device_timer:
             chosen, reason = self._fastest_on_device(), "fastest on the device within the limit"
         # Only the profile's own kind of machine may choose by timing: a laptop never chooses for a phone.
@@ -126,9 +132,13 @@ class PrecisionSearch:
 
     def _fastest_on_device(self) -> _Entry:
         floating = self._first_of([precision for precision in self.profile.prefer if precision != "int8"])
-        integer = self._reach("int8")
+        integer = None
+        try:
+            integer = self._reach("int8")
+        except BuildFailed as failure:  # this machine has the engine too
+            log.warning("INT8 is left out. %s", failure)
         self._time_on_device([floating, *filter(None, [integer])])
-        if integer is None:
+        if integer is None or integer.candidate.outcome == "unbuildable":
             return floating
         wins = (integer.candidate.speedup or 0) >= _WORTHWHILE_SPEEDUP
         winner, loser = (integer, floating) if wins else (floating, integer)
@@ -137,8 +147,12 @@ class PrecisionSearch:
 
     def _time_on_device(self, entries: list[_Entry]) -> None:
         timings = self.device_timer([entry.file for entry in entries]) if self.device_timer else []
-        for (candidate, _, _), (ms, device) in zip(entries, timings, strict=False):
-            candidate.p50_ms, candidate.speedup, candidate.timed_on = ms, round(timings[0][0] / ms, 2), device
+        for (candidate, _, _), timing in zip(entries, timings, strict=False):
+            if timing is None:
+                candidate.conclude("unbuildable", "the device's engine cannot build it")
+                continue
+            candidate.p50_ms, candidate.timed_on = timing
+            candidate.speedup = round((entries[0].candidate.p50_ms or 0) / timing[0], 2)
 
     def _reach(self, precision: Precision, timed: bool = False) -> _Entry | None:
         """The first acceptable candidate of this precision."""
@@ -146,16 +160,19 @@ class PrecisionSearch:
             return self._tried[0]
         if precision == "fp16" or self.rounding == "nothing":
             method = "half" if precision == "fp16" else "8-bit weights, half activations"
-            candidate = self._measure(method, self.write(self.graph.to_onnx(), precision)).candidate
-            if (peak := largest_value(self.graph, self.photos.calibration)) > SAFE_PEAK:
-                candidate.conclude("overflows", f"values reach {peak:.3g}, too near FP16's limit of 65504")
+            self._measure(method, self.write(self.graph.to_onnx(), precision))
         else:
             judge, rounds_outputs = partial(self._judge_rung, timed), self.rounding == "inputs and outputs"
             self._sensitivity = climb(self.graph, self.profile, rounds_outputs, self.photos, judge)
+        has_halves = precision == "fp16" or self.rounding == "nothing" or self.halves_floats
+        if has_halves and self._peak > SAFE_PEAK:
+            verdict = f"values reach {self._peak:.3g}, too near FP16's limit of 65504"
+            self._tried[-1].candidate.conclude("overflows", verdict)
         return self._tried[-1] if self._tried[-1].candidate.outcome == "acceptable" else None
 
     def _judge_rung(self, timed: bool, method: str, model: Int8Model) -> bool:
-        candidate = self._measure(method, self.write(to_qdq(model, self.photos.calibration), "int8")).candidate
+        graph = model.with_rounded_weights() if self.profile.integer_only else to_qdq(model, self.photos.calibration)
+        candidate = self._measure(method, self.write(graph, "int8")).candidate
         if timed and (candidate.speedup or 0) < _WORTHWHILE_SPEEDUP:
             candidate.conclude("slower", "no faster than float here")  # and no higher rung is faster than this one
             return True

@@ -6,11 +6,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 
 from edgekit.data.dataset import report_unreadable
 from edgekit.exporting.options import ExportOptions
-from edgekit.exporting.precision import PrecisionSearch
+from edgekit.exporting.precision import PrecisionSearch, Selection
 from edgekit.exporting.quantize.graph import Graph
 from edgekit.exporting.quantize.ladder import CalibrationPhotos
 from edgekit.exporting.targets import TARGETS, Target
@@ -19,6 +20,7 @@ from edgekit.exporting.tracing import trace, trace_head
 from edgekit.runs.reading import Run, TorchRunner
 from edgekit.runtime.arrays import Pixels
 from edgekit.runtime.bundle.reading import open_head
+from edgekit.runtime.bundle.references import TOLERANCES
 from edgekit.runtime.engines.base import DEFAULT_OPTIONS, ModelFile
 from edgekit.runtime.errors import EdgekitError, PhotoError
 from edgekit.runtime.inputs.files import expand_photos
@@ -63,13 +65,15 @@ def prepare_search(
     evidence = replace(
         task.evidence(run.sample(), in_torch, scorer, views), head_update=run.head_update(), decision=run.decision
     )
+    photos = _calibration_photos(evidence.spare_photos, views, options)
     search = PrecisionSearch(
-        graph=Graph(trace(model, run.classes, target.converter.opset_for(options.profile))),
+        graph=Graph(trace(model, run.classes, options.opset)),
         profile=options.profile,
         rounding=target.converter.rounding,
-        write=partial(convert, target, profile=options.profile, scratch=scratch),
+        write=partial(convert, target, profile=options.profile, scratch=scratch, photos=photos.calibration),
         evidence=evidence,
-        photos=_calibration_photos(evidence.spare_photos, views, options),
+        photos=photos,
+        halves_floats=target.converter.halves_floats,
         max_drop=options.max_drop,
     )
     some = evidence.views[:3]  # tracing saw two, so a frozen batch size shows here
@@ -79,6 +83,16 @@ def prepare_search(
             f"{run.document.architecture} gives other answers in {target.name} than in torch. Choose another student."
         )
     return search
+
+
+def in_plain_form(selection: Selection, search: PrecisionSearch) -> Selection:
+    """The same weights without the embedding, which the search needed. It must repeat the chosen file's answers."""
+    chosen, photos = selection.file, search.evidence.views[: search.evidence.val_count]
+    plain = search.write(onnx.load_from_string(chosen.graph), chosen.model.precision, plain=True)
+    ours, theirs = (file.open_runner().run_all(photos).probabilities for file in (plain, chosen))
+    if np.abs(ours - theirs).max(1).mean() > TOLERANCES[chosen.model.precision].probability / 3:
+        raise EdgekitError("The plain form gives other answers than the usual one. Try another --precision.")
+    return replace(selection, file=plain)
 
 
 def _open_head(target: Target, files: list[Path]) -> Metric:

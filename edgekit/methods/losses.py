@@ -24,12 +24,15 @@ def kd(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tens
 
 def dkd(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tensor:
     """Zhao et al., 2022: KD split into "the label or not" and, with eight times the weight, "which of the others"."""
-    is_label, temperature = functional.one_hot(target.labels, student.logits.shape[1]).bool(), settings.temperature
+    label, temperature = target.labels[:, None], settings.temperature
+    # By position, as indexing with a mask would make a GPU wait for its count.
+    positions = torch.arange(student.logits.shape[1] - 1, device=label.device)
+    other_classes = positions + (positions >= label)
 
     def split(logits: Tensor) -> tuple[Tensor, Tensor]:
-        others = logits[~is_label].view(len(logits), -1)
-        rest = temperature * (others / temperature).logsumexp(1)
-        return torch.stack([logits[is_label], rest], 1), others
+        others = logits.gather(1, other_classes)
+        rest = temperature * (others / temperature).logsumexp(1, keepdim=True)
+        return torch.cat([logits.gather(1, label), rest], 1), others
 
     (our_label, our_others), (their_label, their_others) = split(student.logits), split(target.logits)
     return _softened_kl(our_label, their_label, temperature) + 8 * _softened_kl(our_others, their_others, temperature)

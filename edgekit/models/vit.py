@@ -11,6 +11,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 
+from edgekit.data.augment import to_device
 from edgekit.models.classifier import Classifier, as_maps
 
 TUNED_SHARE = 0.5
@@ -85,7 +86,7 @@ class VitTail(Tail):
         order[:, :prefix] = torch.arange(-prefix, 0)
         patches = min(max(math.ceil(self._token_share * (count - prefix)), _FEWEST_PATCHES), count - prefix)
         kept = order.argsort(1)[:, : prefix + patches]
-        return tokens.gather(1, kept.to(tokens.device)[..., None].expand(-1, -1, width))
+        return tokens.gather(1, to_device(kept, tokens.device)[..., None].expand(-1, -1, width))
 
     def class_token(self, tokens: Tensor) -> Tensor:
         tokens = self.blocks(tokens)

@@ -59,7 +59,7 @@ class Address:
 class Connection:
     def __init__(self, host: str, ssh: "subprocess.Popen[bytes]", complaints: IO[bytes]) -> None:
         self.host, self._ssh, self._complaints = host, ssh, complaints
-        self.connected = False
+        self.connected, self.python = False, (0, 0)
 
     def ask(self, request: dict[str, Any], seconds: float, payload: bytes = b"") -> dict[str, Any]:
         return self.exchange(f"{json.dumps(request)}\n".encode() + payload, seconds)
@@ -114,10 +114,7 @@ def connect(address: Address) -> Iterator[Connection]:
         try:
             connection = Connection(address.host, ssh, complaints)
             major, minor = connection.exchange(source, _LOGIN_SECONDS)["python"]
-            if (major, minor) < (3, 8):
-                raise EdgekitError(
-                    f"{address.host} has Python {major}.{minor}, and needs 3.8 or later. Add ?python=PATH to --device."
-                )
+            connection.python = major, minor
             yield connection
         finally:
             with suppress(OSError, subprocess.TimeoutExpired):

@@ -124,6 +124,8 @@ class Run(Model):
         return Sides(*(dict.fromkeys(self.split()[side], "") for side in ("train", "val")))
 
     def open_encoder(self, options: EngineOptions = DEFAULT_OPTIONS) -> Runner:
+        if options.accelerator:
+            raise EdgekitError(f"--accelerator goes with a bundle, and {self.path} is a run. Export it first.")
         if options.threads:
             torch.set_num_threads(options.threads)
         return TorchRunner(self.task().deployed(self.document.temperature), pick_device("auto"))

@@ -26,8 +26,9 @@ class Outputs(NamedTuple):
     """What an exported classifier returns; the field names are the graph's output names."""
 
     probabilities: Floats  # [photos, classes]; [photos, 0] from a few-shot graph, which has no such output
-    embedding: Floats  # [photos, features]
+    embedding: Floats  # [photos, features]; [photos, 0] from a plain graph
 
     @classmethod
     def named(cls, results: Arrays) -> Outputs:
-        return cls(results.get("probabilities", results["embedding"][:, :0]), results["embedding"])
+        absent = next(iter(results.values()))[:, :0]
+        return cls(results.get("probabilities", absent), results.get("embedding", absent))

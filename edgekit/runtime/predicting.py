@@ -22,7 +22,11 @@ _FRAMES_IN_A_BATCH = 4  # decoded frames are large, and several batches wait
 
 
 def stream_predictions(
-    model: str | Path | Model, paths: Iterable[str | Path], threads: int, top: int | None = None
+    model: str | Path | Model,
+    paths: Iterable[str | Path],
+    threads: int,
+    top: int | None = None,
+    accelerator: str | None = None,
 ) -> Iterator[Prediction]:
     """For files, and all photos below folders. With `top`, each answer lists so many classes."""
     if top is not None and top < 1:
@@ -30,8 +34,9 @@ def stream_predictions(
     files, model = [file for path in paths for file in _files_at(path)], opened_model(model)
     has_video = any(map(_is_video, files)) and bool(pyav())
     # A batch for each core beats all cores on one batch.
-    side_by_side = model.serves_threads and (has_video or (threads or usable_cores()) * BATCH_SIZE <= len(files))
-    predictor, workers = Predictor(model, 1 if side_by_side else threads), threads if side_by_side else 1
+    is_long = has_video or (threads or usable_cores()) * BATCH_SIZE <= len(files)
+    side_by_side = model.serves_threads and is_long and not accelerator
+    predictor, workers = Predictor(model, 1 if side_by_side else threads, accelerator), threads if side_by_side else 1
     parts = (
         _answer_videos(predictor, list(group), workers) if is_video else _answer_photos(predictor, list(group), workers)
         for is_video, group in groupby(files, _is_video)

@@ -32,14 +32,15 @@ class Predictor:
 
     The model is a bundle or, where torch is installed, a run.
     Arrays are RGB unless `channel_order` is "bgr", as OpenCV's are. `threads` 0 uses all cores.
+    `accelerator` names one of OpenVINO's devices or ONNX Runtime's providers, such as "GPU", "NPU" or "CUDA".
     """
 
-    def __init__(self, model: str | Path | Model, threads: int = 0) -> None:
+    def __init__(self, model: str | Path | Model, threads: int = 0, accelerator: str | None = None) -> None:
         if threads < 0:
             raise EdgekitError(f"--threads must be 0 or more, not {threads}.")
         self.model = opened_model(model)
         self.classes, self.decision = self.model.classes, self.model.decision
-        self._options = EngineOptions(threads=threads)
+        self._options = EngineOptions(threads=threads, accelerator=accelerator)
         self.runner = self.model.open_runner(self._options)
         if self.runner.stands_in_for:
             log.warning("Running on %s.", engine_of(self.runner))

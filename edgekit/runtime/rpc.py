@@ -15,6 +15,7 @@ from edgekit.runtime.errors import EdgekitError, reported
 # Name: the module and function behind it.
 _CALLS = {
     "bench": ("measure.benchmark", "bench_bundles"),
+    "build": ("cli.probing", "build"),
     "footprint": ("measure.benchmark", "footprint"),
     "probe": ("cli.probing", "probe"),
     "race": ("cli.probing", "race_files"),

@@ -23,10 +23,7 @@ METHODS = {
     "distill": Method(
         "classification",
         False,
-        (
-            *(*_DISTILLATION, "data.val_fraction", "adapt", "student.reshape"),
-            *("train.refit_head", "train.use_validation", "train.rehearsal"),
-        ),
+        (*_DISTILLATION, "data.val_fraction", "adapt", "student.reshape", "train.refit_head", "train.use_validation"),
     ),
     "fewshot": Method("fewshot", False, (*_DISTILLATION, "data.protocol", "episodes.shot", "episodes.val_count")),
     "protonet": Method("fewshot", True, _EPISODES),

@@ -20,6 +20,8 @@ class Profile(Strict):
     range_estimator: Literal["mse", "percentile", "minmax"]
     samples: Annotated[int, Field(ge=1, le=4096)]
     phone: bool
+    integer_only: bool
+    max_drop: Annotated[float, Field(ge=0, le=100)]
     opset: Annotated[int, Field(ge=14, le=20)]
 
 

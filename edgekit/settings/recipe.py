@@ -140,7 +140,6 @@ class TrainSettings(Strict):
     head_lr: PositiveFloat
     refit_head: bool
     use_validation: bool
-    rehearsal: Share
     weight_decay: NonNegativeFloat
     decay: Decay
     start_size: PositiveShare

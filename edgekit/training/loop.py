@@ -97,8 +97,12 @@ def train(
     schedule: Schedule,
     compute: Compute,
     after: Epoch | None = None,
+    prefetch: Callable[[Indices], None] = lambda rows: None,
 ) -> Iterator[Epoch]:
-    """Trains, yielding after each epoch with the model in evaluation mode. Resumes from `after`."""
+    """Trains, yielding after each epoch with the model in evaluation mode. Resumes from `after`.
+
+    `prefetch` is told of each batch one step ahead.
+    """
     first = epoch = after or Epoch()
     scaler = torch.amp.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
     step_losses: nn.Module = _Step(model, batch_losses)
@@ -128,6 +132,7 @@ def train(
             sums: dict[str, Tensor] = {}
             step, done, drawn = 0, epoch.done, _own_share(batches(random))
             for batch in drawn:
+                prefetch(drawn[min(step + 1, len(drawn) - 1)])
                 rate = schedule.rate(done) * math.sqrt(distributed.world_size())  # more processes make a larger batch
                 for group in optimizer.param_groups:
                     group["lr"] = group["peak_lr"] * rate

@@ -43,6 +43,7 @@ from edgekit.training.inference import (
     whole_photos,
 )
 from edgekit.training.loop import Epoch, Schedule, adamw, shuffled, train
+from edgekit.training.prefetching import PrefetchedImages
 from edgekit.training.teacher.outputs import TeacherOutputs
 from edgekit.training.timekeeping import closing_seconds
 
@@ -97,6 +98,7 @@ class StudentTraining:
         self.method = placed(Distillation(student, recipe.losses, example), device).eval()
         self._student = student
         self._compute = pick_compute(device, recipe.train.precision)
+        self._images = PrefetchedImages(lambda rows: np.asarray(data.pixels[rows]), device)
         self._prepare()
 
     def _prepare(self) -> None:
@@ -144,6 +146,7 @@ class StudentTraining:
             schedule=Schedule(epoch_count(settings, len(self._rows())), self._recipe.seed, settings.decay, deadline),
             compute=self._compute,
             after=history.epochs[-1] if history.epochs else None,
+            prefetch=self._prefetch,
         ):
             validation = validate(self._compute)
             self._consider_dismissal(epoch, validation, teacher_validation)
@@ -229,9 +232,7 @@ class StudentTraining:
     def _known(self) -> tuple[Indices, Indices]:
         """Rows with their labels, the teacher's sure guesses included. Any prefix is class-balanced."""
         data, teacher = self._data, self._teacher
-        rows, labels = (
-            (teacher.known_rows, teacher.known_labels) if teacher else (data.taught, data.targets[data.taught])
-        )
+        rows, labels = (teacher.known_rows, teacher.known_labels) if teacher else (data.train, data.targets[data.train])
         order = balanced_order(data.labels[rows] if data.is_multilabel else labels, self._recipe.seed)[
             : max(_PHOTOS_FOR_HEADS, 4 * len(data.classes))
         ]
@@ -282,8 +283,11 @@ class StudentTraining:
         final, side = self._student.shape, view_size(self._student.size, start_share, done)
         return final if side == self._student.size else scaled(final, side, 16)
 
+    def _prefetch(self, rows: Indices) -> None:
+        self._images.expect(rows)
+
     def _losses(self, rows: Indices, done: float) -> dict[str, Tensor]:
-        images = as_images(self._data.pixels[rows], self._device)
+        images = self._images(rows)
         size, teacher = self._view_size(done), None
         if self._teacher and self._history.teacher_dismissed_after is None and self._live_teacher:
             # One view for both, drawn large enough for the teacher.

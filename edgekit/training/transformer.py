@@ -79,6 +79,9 @@ class TransformerTraining(StudentTraining):
     def _closing_training_photos(self) -> float:
         return len(self._sampled[0]) / 3  # through the last third of the blocks
 
+    def _prefetch(self, rows: Indices) -> None:
+        """It reads no images."""
+
     def _losses(self, rows: Indices, done: float) -> dict[str, Tensor]:
         features = self._tail.tuning_features(self._tokens(rows))
         is_taught = self._history.teacher_dismissed_after is None

@@ -18,6 +18,7 @@ def bench(
     seconds: float = 2.0,
     photo: str | Path | None = None,
     device: str | None = None,
+    accelerator: str | None = None,
 ) -> list[BenchResult]:
     """Times bundles or bare ONNX files in turns, here or on the `device` at "ssh://user@host".
 
@@ -27,10 +28,14 @@ def bench(
     opened = [Path(each) if is_bare_graph(each) else open_bundle(each) for each in bundles]
     log.info("Timing %s", ", ".join(map(str, bundles)))
     if device is None:
-        results = bench_bundles(list(map(str, bundles)), threads, batch, seconds, str(photo) if photo else None)
+        results = bench_bundles(
+            list(map(str, bundles)), threads, batch, seconds, str(photo) if photo else None, accelerator
+        )
     else:
-        with reach(device, ("onnx" if isinstance(each, Path) else each.manifest.target for each in opened)) as board:
-            results = board.bench(opened, threads, batch, seconds, Path(photo) if photo else None)
+        targets = ["onnx" if isinstance(each, Path) else each.manifest.target for each in opened]
+        are_plain = all(not isinstance(each, Path) and each.manifest.plain for each in opened)
+        with reach(device, targets, may_use_trtexec=are_plain and set(targets) == {"trt"}) as board:
+            results = board.bench(opened, threads, batch, seconds, Path(photo) if photo else None, accelerator)
     for bundle, result in zip(opened, results, strict=True) if batch == 1 else ():  # the report times single photos
         if not isinstance(bundle, Path):
             record_measurement(bundle, "bench", asdict(result))

@@ -15,7 +15,6 @@ from torch import nn
 from edgekit import distributed
 from edgekit.data.dataset import announce
 from edgekit.data.loading import SURVEYS, DataRequest
-from edgekit.data.rehearsal import focused
 from edgekit.data.unpacking import Data, as_path, unpacked
 from edgekit.evaluation.class_figures import ClassFigures
 from edgekit.models.classifier import Classifier
@@ -128,6 +127,8 @@ def distill(
     if from_run is not None:
         recipe, inherited = continued(Path(from_run))
         changes = merged(inherited, changes)
+        if unlabeled and teacher is None:  # somebody must label them
+            changes = merged(changes, {"teacher.model": load_recipe().teacher.model})
     settings = load_recipe(recipe or "default", changes)
     deadline = started + 60 * settings.train.minutes if settings.train.minutes else None
     if settings.train.tensorboard:
@@ -181,8 +182,8 @@ def _prepare(root: Path, folder: Path, recipe: Recipe, deadline: float | None) -
         DataRequest(root, recipe.preprocessing, recipe.data, recipe.seed, stored_side, step, earlier_sides(recipe))
     ).data
     announce(data)
-    if recipe.train.rehearsal < 1 and is_run(Path(student.model)):
-        data, recipe = focused(data, sides_of(student.model), recipe.train.rehearsal), recipe.changed({"adapt": False})
+    if is_run(Path(student.model)) and not data.val_classes:
+        data = data.with_fresh_repeated(sides_of(student.model))
     shape, fit, margin = data.preprocessing.shape, data.preprocessing.fit, data.preprocessing.margin
     recipe = recipe.changed(
         {"student": {"size": spelled(shape), "reshape": False}, "data": {"fit": fit, "margin": margin}}

@@ -51,7 +51,8 @@ def doctor() -> DoctorResult:
     for target in TARGETS.values():
         engine = ENGINES[target.name]
         if target.is_extra:
-            libraries[target.packages[0]] = target.installed_version() or f'absent; pip install ".[{target.name}]"'
+            reason, absent = target.why_unavailable(), f'absent; pip install ".[{target.name}]"'
+            libraries[target.packages[0]] = f"not usable: {reason}" if reason else target.installed_version() or absent
             continue
         try:
             libraries[engine.library] = engine.version()

@@ -18,7 +18,7 @@ from edgekit.exporting.assessment import assess
 from edgekit.exporting.bundling import write_bundle
 from edgekit.exporting.options import ExportOptions
 from edgekit.exporting.precision import Candidate
-from edgekit.exporting.preparation import prepare_search, write_score_graph
+from edgekit.exporting.preparation import in_plain_form, prepare_search, write_score_graph
 from edgekit.exporting.recall import RecallGoals, goals_by_class
 from edgekit.exporting.targets import Target
 from edgekit.exporting.targets.conversion import ConvertedModel
@@ -65,7 +65,8 @@ def export(
     out: str | Path | None = None,
     profile: str | Path | None = None,
     precision: str = "auto",
-    max_drop: float = 0.5,
+    plain: bool = False,
+    max_drop: float | None = None,
     unknown_rate: float = UNKNOWN_RATE,
     recall: RecallGoals | None = None,
     calibration: str | Path | None = None,
@@ -83,6 +84,7 @@ def export(
 
     `run` defaults to the newest under ./runs. `calibration` is a folder of unlabelled photos from the field.
     `app`, which is "android", "ios" or "web", adds a library for that platform, and implies the target.
+    `plain` writes the form for other programs, with one output. `max_drop` defaults to the profile's, usually 0.5.
     `recall`, such as {"defect": 95}, fits thresholds that find so many percent of these classes.
     About `unknown_rate` percent of genuine photos will be flagged as unknown.
     With `device`, such as "ssh://user@host", timings there choose the precision, and the bundle is verified there.
@@ -95,6 +97,7 @@ def export(
         app=app,
         profile=profile,
         precision=precision,
+        plain=plain,
         max_drop=max_drop,
         unknown_rate=unknown_rate,
         recall=recall,
@@ -117,6 +120,8 @@ def export(
         if data is not None:
             import_model(str(source), unpacked(data, label_column).root, Path(scratch), description, label_column)
         opened = Run(source if data is None else scratch)
+        if plain and opened.has_prototype_classes:
+            raise EdgekitError("A few-shot model gives only an embedding, so it has no plain form. Leave --plain out.")
         goals = goals_by_class(options.recall, opened)
         task = opened.task()
         head_files = write_score_graph(task, options, Path(scratch))
@@ -124,6 +129,7 @@ def export(
         search.device_timer = partial(_time_on, board, opened.preprocessing.shape) if board else None
         selection = search.decide(options.precision)
         assessment = assess(opened, selection.file.open_runner(), search.evidence, goals, options.unknown_rate)
+        selection = in_plain_form(selection, search) if plain else selection
         with staged(folder, MANIFEST) as staging:
             write_bundle(
                 staging,
@@ -177,9 +183,9 @@ def _warn_if_over_budget(run: Run, target: Target, chosen: Candidate) -> None:
         log.warning("It takes %.2f ms, over the %g ms that this run was made for.", chosen.p50_ms, budget.ms)
 
 
-def _time_on(board: Device, shape: Shape, models: list[ConvertedModel]) -> list[tuple[float, str]]:
+def _time_on(board: Device, shape: Shape, models: list[ConvertedModel]) -> list[tuple[float, str] | None]:
     timings = board.race([(file.model, file.files) for file in models], shape)
-    return [(timing["p50_ms"], f"{timing['engine']} ({board.name})") for timing in timings]
+    return [(timing["p50_ms"], f"{timing['engine']} ({board.name})") if timing else None for timing in timings]
 
 
 def _verified(bundle: Bundle, board: Device | None) -> str | None:

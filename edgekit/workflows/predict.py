@@ -15,6 +15,7 @@ def predict(
     model: str | Path,
     *photos: str | Path,
     threads: int = 0,
+    accelerator: str | None = None,
     explain: str | Path | None = None,
     top: int | None = None,
     csv: str | Path | None = None,
@@ -25,7 +26,9 @@ def predict(
     With a run, `explain` is a folder that gets a heat map of each answer. `top` adds so many of the likeliest classes
     to each answer. `csv` is a table to write, which only `force` replaces.
     """
-    return list(stream(model, photos, threads=threads, explain=explain, top=top, csv=csv, force=force))
+    return list(
+        stream(model, photos, threads=threads, accelerator=accelerator, explain=explain, top=top, csv=csv, force=force)
+    )
 
 
 def stream(
@@ -33,6 +36,7 @@ def stream(
     photos: Sequence[str | Path],
     *,
     threads: int,
+    accelerator: str | None,
     explain: str | Path | None,
     top: int | None,
     csv: str | Path | None,
@@ -43,7 +47,7 @@ def stream(
         raise EdgekitError(
             f"--explain needs gradients, which a bundle cannot give. Name the run that {model} came from."
         )
-    answers = stream_predictions(opened, photos, threads, top)
+    answers = stream_predictions(opened, photos, threads, top, accelerator)
     if explain is not None:
         from edgekit.reporting.heat_maps import explained
 

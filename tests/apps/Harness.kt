@@ -28,7 +28,7 @@ fun main(arguments: Array<String>) {
             .put("confidences", JSONArray(prediction.labels.map { it.confidence.toDouble() }))
             .put("chosen", JSONArray(prediction.chosen.map { it.name }))
             .put("unknown", prediction.unknown)
-            .put("passed", SelfTest(checks).passed)
+            .put("passed", SelfTest(checks + manifest.checkSupport()).passed)
         System.out.write("$result\n".toByteArray())
     }
 }

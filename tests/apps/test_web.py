@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 from functools import partial
@@ -10,9 +11,30 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import edgekit
+from edgekit.runtime.inputs.photos import prepare
 
 pytestmark = pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
 PACKAGE = Path(edgekit.__file__).parent / "exporting/apps/web/package.json"
+PREPARE = """async (name) => {
+    const { prepare } = await import("./preprocessing.js");
+    const { preprocessing } = await (await fetch("model/manifest.json")).json();
+    return Array.from(await prepare(await (await fetch(name)).blob(), preprocessing));
+}"""
+DELAY_ONCE = """() => {
+    const decode = createImageBitmap;
+    window.createImageBitmap = async (...given) => {
+        window.createImageBitmap = decode;
+        await new Promise((resolve) => setTimeout(resolve, 700));
+        window.delayed = true;
+        return decode(...given);
+    };
+}"""
+TAP_THRICE = """() => {
+    const open = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+    window.streams = [];
+    navigator.mediaDevices.getUserMedia = (wanted) => open(wanted).then((one) => (streams.push(one), one));
+    for (let tap = 0; tap < 3; tap++) document.getElementById("camera").click();
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -65,12 +87,43 @@ def test_the_demo_page_answers_as_predict_does(kind, page, open_demo, run, proto
     expect(page.locator("#latency")).to_be_visible()
 
 
-def test_the_self_test_notices_a_wrong_crop(page, open_demo, run, tmp_path):
-    bundle = edgekit.export(run, app="web", precision="fp32", out=tmp_path / "bundle").bundle
-    manifest = bundle / "web/model/manifest.json"
-    manifest.write_text(manifest.read_text().replace('"crop"', '"pad"'))
+def test_the_page_with_awkward_photos_users_and_files(page, open_demo, run, photos, tmp_path):
+    bundle, red, blue = (
+        edgekit.export(run, app="web", precision="fp32", out=tmp_path / "bundle").bundle,
+        *(photos / f"test/{name}/0.jpg" for name in ("red", "blue")),
+    )
     open_demo(bundle)
-    assert page.inner_text("#test").startswith("Self-test failed")
+    preprocessing, image = edgekit.Predictor(bundle).model.preprocessing, Image.open(red).crop((3, 0, 100, 71))
+    for orientation in range(1, 9):
+        (exif := Image.Exif())[0x0112] = orientation
+        image.save(file := bundle / f"web/{orientation}.webp", exif=exif, lossless=True)
+        assert page.evaluate(PREPARE, file.name) == prepare(file, preprocessing).ravel().tolist()
+
+    page.evaluate(DELAY_ONCE)
+    for photo in (red, blue):
+        page.set_input_files("#file", photo)
+    page.wait_for_function("window.delayed")
+    page.wait_for_timeout(200)
+    assert page.locator(".name").first.inner_text() == "blue" and page.input_value("#file") == ""
+
+    page.evaluate(TAP_THRICE)
+    page.wait_for_function("streams.length == 2")
+    page.click("#camera")
+    page.wait_for_function("streams.every((stream) => !stream.active)")
+    page.set_input_files("#file", {"name": "a.heic", "mimeType": "image/heic", "buffer": b"\0\0\0\x18ftypheic\0\0"})
+    expect(page.locator("#status")).to_contain_text("HEIC photo")
+
+    support, manifest = bundle / "web/model/support.bin", bundle / "web/model/manifest.json"
+    support.write_bytes(bytes(support.stat().st_size))
+    page.route("**/model/*", lambda route: route.continue_())  # which turns the browser's cache off
+    page.reload()
+    expect(page.locator("#test")).to_have_text("Self-test failed: support.bin", timeout=60_000)
+    manifest.write_text(manifest.read_text().replace('"crop"', '"pad"'))
+    page.reload()
+    expect(page.locator("#test")).to_contain_text("Self-test failed: reference/", timeout=60_000)
+    manifest.unlink()
+    page.reload()
+    expect(page.locator("#status")).to_have_text(re.compile(r"Cannot start: Cannot load .*manifest.json \(404\)\.$"))
 
 
 @pytest.mark.parametrize("kind", ["wide", "multilabel"])

@@ -129,6 +129,29 @@ def test_a_stand_in_never_answers_for_tensorrt_there(server, run, tmp_path):
     assert not (tmp_path / "bundle").exists()
 
 
+TRTEXEC = """#!/bin/sh
+case "$*" in *--shapes=pixels:1x3x32x32*--fp16*--exportTimes=times.json) ;; *) exit 1;; esac
+echo '[I] TensorRT version: 8.2.1'
+echo '[{"computeMs": 2, "latencyMs": 3}, {"computeMs": 2, "latencyMs": 5}]' > times.json
+"""
+
+
+def test_a_board_with_an_old_python_is_timed_through_trtexec(server, run, tmp_path):
+    """The program is a script that answers in trtexec's format. The Python is a real 3.6, where there is one."""
+    folder, real = server.folder / "nano", sorted(Path.home().glob(".pyenv/versions/3.6*/bin/python"))
+    folder.mkdir()
+    (folder / "sitecustomize.py").write_text("" if real else "import sys; sys.version_info = (3, 6)")
+    launch = f'#!/bin/sh\nPATH={folder}:$PATH PYTHONPATH={folder} exec {real[0] if real else sys.executable} "$@"'
+    for name, script in {"trtexec": TRTEXEC, "python": launch}.items():
+        (folder / name).write_text(script)
+        (folder / name).chmod(0o755)
+    bundle, nano = edgekit.export(run, target="trt", plain=True, out=tmp_path).bundle, server.url(folder / "python")
+    (result,) = edgekit.bench(bundle, device=nano)
+    assert (result.engine, result.p50_ms, result.compute_p50_ms) == ("TensorRT 8.2.1 through trtexec", 4, 2)
+    with pytest.raises(edgekit.EdgekitError, match=r"Python 3\.6, and needs 3\.8"):
+        edgekit.verify(bundle, device=nano)
+
+
 # Ends the ssh client, whose number the wrapper notes, as a lost network does.
 DROP = "os.kill(int(open(os.environ['TMPDIR'] + '/../client').read()), 15); time.sleep(60)"
 

@@ -4,10 +4,12 @@ import sys
 
 import numpy as np
 import pytest
-from samples import write_photos
+from samples import COLOURS, write_photos
+from scipy.stats import norm
 
 import edgekit
 from edgekit.runtime.arrays import Outputs
+from edgekit.runtime.scoring.forecast import forecast
 from edgekit.runtime.scoring.support import Scorer, Support, SupportSettings
 
 NEW = {"white": (250, 250, 250), "yellow": (240, 230, 30)}
@@ -27,6 +29,23 @@ def test_old_and_new_classes_both_keep_their_photos(bundle, photos, new, tmp_pat
     assert (edgekit.eval(tmp_path, photos).top1, edgekit.eval(tmp_path, new).top1) == (100, 100)
     assert edgekit.verify(tmp_path, data=new).passed
     assert "stored features" in (tmp_path / "README.md").read_text()
+
+
+def test_a_look_alike_is_refused_with_the_remedy(bundle, photos, tmp_path):
+    twin = write_photos(tmp_path / "twin", 5, seed=9, colours={"cherry": COLOURS["red"]})
+    with pytest.raises(edgekit.EdgekitError, match=r"'cherry' would be taken for 'red'.*--from RUN"):
+        edgekit.enroll(bundle, twin, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_forecast_names_the_class_that_loses():
+    prototypes = np.array([[1, 0, 0], [0, 1, 0], [0.9, 0, 0.44]], np.float32)
+    statistics = {"typical": np.array([[0.8, 0]]), "spread": np.zeros((1, 3)), "drift": np.array([0, 0, 0.04, 1])}
+    support = Support(SupportSettings("cosine", 10, 0, 2), prototypes, np.array([9, 9, 5]), **statistics)
+    free, held = (forecast(support, allowed_loss) for allowed_loss in (100, 1))
+    # The lead is 10 * 0.8 * (0.898 - 1), with a deviation of 10 * 0.6 * 0.2.
+    assert free.losses == pytest.approx([100 * norm.cdf(-0.813 / 1.2), 0], abs=0.2) and free.rivals[0] == 2
+    assert free.handicaps[0] == 0 < held.handicaps[0] and 0.7 < held.losses.mean() <= 1
 
 
 def test_the_archive_enrols_by_itself_and_replace_keeps_only_the_new(bundle, new, tmp_path):

@@ -26,6 +26,10 @@ FAMILIES = {
         ],
         17,
     ),
+    "AGX Thor": (
+        [{1: ("VDD_GPU", 20000, 1000), 2: ("VDD_CPU_SOC_MSS", 20000, 500), 3: ("VIN_SYS_5V0", 5000, 1000)}],
+        35,
+    ),
     "of unknown rails": ([{1: ("VDD_GPU", 12000, 500)}], None),
 }
 

@@ -3,6 +3,10 @@
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import asdict
+from importlib import import_module
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,12 +15,16 @@ from simulated_gpu import SimulatedDriver, simulated_tensorrt
 
 import edgekit
 from edgekit.exporting.targets.trt import stand_in
-from edgekit.runtime.bundle.reading import Bundle
-from edgekit.runtime.engines.base import EngineOptions, EngineUnavailable
+from edgekit.exporting.tracing import trace_head
+from edgekit.methods import HEADS
+from edgekit.runtime.bundle.reading import Bundle, open_head
+from edgekit.runtime.cli import probing
+from edgekit.runtime.engines.base import EngineOptions, EngineUnavailable, ModelFile
 from edgekit.runtime.engines.trt import building, cuda
 from edgekit.runtime.engines.trt.cache import CacheEntry
 from edgekit.runtime.engines.trt.session import find_tensorrt
 from edgekit.runtime.measure import benchmark
+from edgekit.runtime.measure.verification import verify_bundle
 
 PIXELS = np.random.default_rng(0).integers(256, size=(40, 32, 32, 3), dtype=np.uint8)
 
@@ -83,7 +91,46 @@ def test_export_builds_and_verifies_at_once(run, builds, tmp_path, monkeypatch):
     result = edgekit.export(run, target="trt", precision="int8", out=tmp_path / "bundle")
     assert result.verified_with.startswith("TensorRT") and result.val_top1 == 100
     (timed,) = edgekit.bench(result.bundle, seconds=0.05)
-    assert timed.engine.startswith("TensorRT") and timed.compute_p50_ms > 0
+    assert timed.engine.startswith("TensorRT") and timed.compute_p50_ms > 0 and timed.gpu_memory_mb >= 0
+
+
+def test_build_writes_a_standard_engine_and_spares_the_first_start(trt_bundle, builds, tmp_path):
+    file = edgekit.build(trt_bundle, out=tmp_path / "model.engine").file
+    assert find_tensorrt()[0].Runtime(building._logger(find_tensorrt()[0])).deserialize_cuda_engine(file.read_bytes())
+    assert edgekit.verify(trt_bundle).passed and len(builds) == 1
+    with pytest.raises(edgekit.EdgekitError, match="--force"):
+        edgekit.build(trt_bundle, out=file)
+
+
+def test_fp16_ships_where_the_device_cannot_build_int8(run, simulate, monkeypatch, tmp_path):
+    def race_on_board(models, shape):
+        with monkeypatch.context() as board:
+            board.setenv("EDGEKIT_CACHE", str(tmp_path / "board"))
+            driver.lacks_int8 = True
+            return probing.race_files([asdict(model) for model, _ in models], shape, 0.01)
+
+    driver, board = simulate(), SimpleNamespace(name="Xavier", race=race_on_board, verify=verify_bundle)
+    monkeypatch.setattr("edgekit.workflows.export.reach", lambda *_: nullcontext(board))
+    result = edgekit.export(run, target="trt", device="ssh://board", out=tmp_path / "bundle")
+    assert result.precision == "fp16" and result.candidates[-1].outcome == "unbuildable"
+    flags = sys.modules["tensorrt"].Builder(None).create_builder_config().set_flag.call_args_list
+    assert [call.args[0].name for call in flags[:3]] == ["FP16", "INT8", "FP16"]
+
+
+def test_photos_are_verified_without_onnxruntime(trt_bundle, photos, simulate, monkeypatch):
+    simulate()
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    result = edgekit.verify(trt_bundle, data=photos / "test")
+    assert result.passed and result.checks[-1].name == "21 photos: embedding"
+
+
+def test_a_head_has_room_for_more_classes(simulate, tmp_path):
+    driver, file = simulate(), tmp_path / "head.onnx"
+    file.write_bytes(trace_head(HEADS["protonet"]((4, 1, 1), None), 16).SerializeToString())
+    head = open_head(ModelFile("trt", file), EngineOptions(classes=5), None)
+    for queries, classes in [(1, 5), (16, 5), (3, 40)]:
+        assert head(np.ones((queries, 4), np.float32), np.ones((classes, 4), np.float32)).shape == (queries, classes)
+    assert driver.calls["build"] == 1
 
 
 def test_another_gpu_or_version_gets_its_own_engine(trt_bundle, simulate):
@@ -132,6 +179,12 @@ def test_a_stand_in_never_passes_for_tensorrt(trt_bundle, photos, simulate, monk
     monkeypatch.setattr(stand_in, "Board", lambda: SimpleNamespace(jetson_linux="36.4.3"))
     with pytest.raises(edgekit.EdgekitError, match=cause):
         edgekit.predict(trt_bundle, photos)
+
+
+def test_the_gpu_benchmarks_round_trip(simulate, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+    simulate()
+    assert import_module("benchmarks.gpu").driver_round_trip().startswith("Orin")
 
 
 def test_the_simulated_driver_knows_only_real_calls():

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from samples import TINY, write_photos
@@ -25,6 +27,9 @@ def test_the_documented_formula():
     outputs = Outputs(np.array([[0.9, 0.1], [0.4, 0.6]]), np.array([[4.0, 3.0]] * 2))
     z = np.array([0.8, 0.4]) / np.hypot(0.8, 0.4)
     assert rule.margins(outputs, scorer) == pytest.approx([2 * 0.9 + 5 * z[0] - 3 * 0.6 - 4, z[1] - (0.3 - 0.1 / 2)])
+    scorer = Scorer(replace(scorer.support, settings=SupportSettings("cosine", 10, 0.8, 2)))
+    margin = UnknownRule(0.5, Familiarity([0, 0, 0, 2, -3], 1, 0, 0)).margins(outputs, scorer)[0]
+    assert margin == pytest.approx(2 * np.log(9) / 2 - 3 * np.log(np.hypot(0.8, 0.4)) - 1, abs=1e-4)
     assert UnknownRule(0.7).margins(outputs, None) == pytest.approx([0.2, -0.1])
 
 
@@ -45,9 +50,9 @@ def test_foreign_things_are_flagged_until_they_are_enrolled(tmp_path):
         assert flagged(model, foreign) >= 0.9
         assert edgekit.eval(model, photos).unknown <= 15
     examples = write_photos(tmp_path / "examples", 5, colours=FOREIGN)
-    for replace in (False, True):
+    for replaces in (False, True):
         assert not flagged(
-            edgekit.enroll(bundle, examples, out=tmp_path / str(replace), replace=replace).bundle, foreign
+            edgekit.enroll(bundle, examples, out=tmp_path / str(replaces), replace=replaces).bundle, foreign
         )
 
 

@@ -85,8 +85,7 @@ def test_a_trt_export_without_tensorrt_says_so(run, tmp_path, monkeypatch):
     find_tensorrt.cache_clear()
     assert edgekit.export(run, target="trt", out=tmp_path).verified_with is None
     readme = (tmp_path / "README.md").read_text("utf-8")
-    assert "trtexec --onnx" in readme and "TENSOR_ORDER_NHWC" in readme
-    assert (tmp_path / "deepstream-labels.txt").read_text() == "blue;green;red\n"
+    assert "trtexec --onnx" in readme and "again with `--plain`" in readme
 
 
 def test_field_photos_calibrate(run, photos, tmp_path):

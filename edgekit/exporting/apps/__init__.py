@@ -14,6 +14,7 @@ class App:
     name: str
     target: str
     data: str  # where its sources look for the model
+    profile: str | None = None  # in place of the target's default
 
     def write_sources(self, bundle: Path) -> AppFiles:
         files = [path for path in sorted((_SOURCES / self.name).rglob("*")) if path.is_file()]
@@ -27,6 +28,6 @@ APPS = {
     for app in (
         App("android", "litert", "src/main/assets/edgekit"),
         App("ios", "coreml", "Sources/EdgeKit/Model"),
-        App("web", "onnx", "model"),
+        App("web", "onnx", "model", "web"),
     )
 }

@@ -93,7 +93,7 @@ def _patches(layer: NodeProto, inputs: Tensor, kernel: torch.Size) -> Tensor:
         return rows[torch.randperm(len(rows))[:_PATCHES]]
     settings, parts = attributes(layer), []
     for maps in inputs.split(8):
-        padding = pads_of(settings, maps, kernel)[:2]
+        padding = tuple(pads_of(settings, maps, kernel)[:2])
         windows = functional.unfold(
             maps, tuple(kernel), settings.get("dilations", 1), padding, settings.get("strides", 1)
         )

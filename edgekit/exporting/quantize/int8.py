@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
-from onnx import NodeProto
+from onnx import ModelProto, NodeProto
 from torch import Tensor
 
 from edgekit.exporting.quantize.equalization import equalized
@@ -76,6 +76,12 @@ class Int8Model:
             return self.grids[name].round(value) if name in activations else value
 
         return rounded
+
+    def with_rounded_weights(self) -> ModelProto:
+        """The float graph, in which the weights already lie on their grids."""
+        graph, rounded = self.graph.copy(), self.tap()
+        graph.constants = {name: rounded(name, value) for name, value in graph.constants.items()}
+        return graph.to_onnx()
 
     def fused_activation(self, node: NodeProto) -> NodeProto | None:
         """A ReLU after the node that rounding makes needless: a grid that starts at 0 clips as it does."""

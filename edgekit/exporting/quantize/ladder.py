@@ -41,7 +41,7 @@ def climb(
         return measure_sensitivity(uncorrected, pixels[:_PHOTOS_FOR_THE_REPORT])
 
     sensitivity = measure_sensitivity(uncorrected, pixels)
-    for error_share in _ERROR_SHARES:
+    for error_share in () if profile.integer_only else _ERROR_SHARES:
         spared = spare_sensitive(uncorrected, sensitivity, error_share)
         if spared.kept_float == uncorrected.kept_float:
             break

@@ -19,11 +19,9 @@ _MARKER = ".marker"
 def to_qdq(model: Int8Model, example: Pixels) -> onnx.ModelProto:
     from onnxruntime.quantization import QuantType, quantize_static
 
-    graph, rounded = model.graph.copy(), model.tap()
-    graph.constants = {name: rounded(name, value) for name, value in graph.constants.items()}
     nodes = model.integer_nodes()
     nodes += [fused for node in nodes if (fused := model.fused_activation(node)) is not None]
-    float_model = graph.to_onnx()
+    float_model = model.with_rounded_weights()
     if not model.rounds_outputs:
         # The quantizer would round both branches of a sum, so it is shown a reader of the skip branch alone.
         markers = [
@@ -39,7 +37,7 @@ def to_qdq(model: Int8Model, example: Pixels) -> onnx.ModelProto:
         quantize_static(
             source,
             written,
-            _OneBatch({graph.input: example[:1]}),
+            _OneBatch({model.graph.input: example[:1]}),
             per_channel=True,
             activation_type=QuantType.QUInt8 if model.profile.activations == "uint8" else QuantType.QInt8,
             op_types_to_quantize=sorted({node.op_type for node in nodes}),

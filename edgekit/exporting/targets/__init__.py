@@ -1,5 +1,7 @@
 """One folder for each export target, and the table of their names. The table itself imports nothing heavy."""
 
+import platform
+import sys
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
@@ -19,6 +21,8 @@ class Target:
     default_profile: str
     packages: tuple[str, ...]  # whose versions the manifest records
     is_extra: bool = False  # a plain install lacks the first of those packages
+    platforms: tuple[str, ...] = ()  # the only ones for which its converter is published
+    newest_python: tuple[int, int] | None = None
     has_stand_in: bool = False  # for hosts that cannot run its engine
     example_board: str | None = None  # for advice on where to verify
 
@@ -35,12 +39,24 @@ class Target:
 
         return next((found.version for found in distributions(name=self.packages[0])), None)
 
+    def why_unavailable(self) -> str | None:
+        """None if its converter is published for this machine, whether or not it is installed."""
+        here = f"{platform.system()} on {platform.machine().lower()}".replace("Darwin", "macOS")
+        if self.platforms and here not in self.platforms:
+            return f"it is published only for {' and '.join(self.platforms)}, and this is {here}"
+        if self.newest_python and sys.version_info[:2] > self.newest_python:
+            return "it is published only for Python {}.{} and older".format(*self.newest_python)
+        return None
+
     def check_installed(self) -> None:
-        if self.is_extra and self.installed_version() is None:
-            raise EdgekitError(
-                f"--target {self.name} needs {self.packages[0]}. In edgekit's checkout, run: "
-                f'pip install ".[{self.name}]"'
-            )
+        if not self.is_extra:
+            return
+        needs = f"--target {self.name} needs {self.packages[0]}"
+        # Where there is no wheel, pip builds coremltools without its native parts.
+        if reason := self.why_unavailable():
+            raise EdgekitError(f"{needs}, but {reason}. Copy the run to such a set-up, and export it there.")
+        if self.installed_version() is None:
+            raise EdgekitError(f'{needs}. In edgekit\'s checkout, run: pip install ".[{self.name}]"')
 
 
 TARGETS = {
@@ -49,7 +65,21 @@ TARGETS = {
         Target("onnx", "cpu", ("onnx", "onnxruntime")),
         Target("openvino", "cpu", ("openvino",)),
         Target("trt", "jetson", ("onnx", "onnxruntime"), has_stand_in=True, example_board="JETSON"),
-        Target("litert", "android", ("litert-torch", "ai-edge-litert"), is_extra=True),
-        Target("coreml", "ios", ("coremltools",), is_extra=True, has_stand_in=True),
+        Target(
+            "litert",
+            "android",
+            ("litert-torch", "ai-edge-litert"),
+            is_extra=True,
+            platforms=("Linux on x86_64", "macOS on arm64"),
+        ),
+        Target(
+            "coreml",
+            "ios",
+            ("coremltools",),
+            is_extra=True,
+            platforms=("Linux on x86_64", "macOS on arm64", "macOS on x86_64"),
+            newest_python=(3, 13),
+            has_stand_in=True,
+        ),
     )
 }

@@ -15,7 +15,7 @@ from edgekit.runtime.engines.base import Runner
 from edgekit.runtime.inputs.photos import PAD_COLOUR, Preprocessing, prepare
 from edgekit.runtime.scoring.decision import DECISIONS
 from edgekit.runtime.scoring.support import SUPPORT_FILE, Scorer, Support, SupportRunner, SupportSettings, unit
-from edgekit.runtime.storage.documents import copy_files, write_json
+from edgekit.runtime.storage.documents import copy_files, sha256, write_json
 
 
 def write_app_data(folder: Path, out: Path, runner: Runner, manifest: Manifest, settings: SupportSettings) -> None:
@@ -27,7 +27,8 @@ def write_app_data(folder: Path, out: Path, runner: Runner, manifest: Manifest, 
     scorer = Scorer(support)
     prototypes = unit(support.prototypes) if settings.metric == "cosine" else support.prototypes
     whitening = [] if support.centre is None or support.damping is None else [support.centre[None], support.damping]
-    (out / "support.bin").write_bytes(np.concatenate([prototypes, *whitening]).astype("<f4").tobytes())
+    stored = np.concatenate([prototypes, *whitening]).astype("<f4")
+    (out / "support.bin").write_bytes(stored.tobytes())
     # The model is tested on exact pixels, so that it needs no allowance for another decoder and resizer.
     pixels = prepare(folder / next(iter(IMAGES)), preprocessing)
     (out / "reference/pixels.bin").write_bytes(pixels.tobytes())
@@ -35,6 +36,7 @@ def write_app_data(folder: Path, out: Path, runner: Runner, manifest: Manifest, 
     description = {
         "classes": manifest.classes,
         "precision": manifest.precision,
+        "modelId": "".join(sha256(folder / name)[:12] for name in manifest.model_files),  # names its compiled copy
         "model": manifest.model_files[0].partition("/")[0],
         # Those of the model file's own probabilities, which stay when enrolment replaces the classes.
         "modelClasses": manifest.seen_classes[: expected.probabilities.shape[1]],
@@ -59,6 +61,7 @@ def write_app_data(folder: Path, out: Path, runner: Runner, manifest: Manifest, 
             "images": [{"file": name, "thumbnail": _thumbnail(folder / name, preprocessing)} for name in IMAGES],
             "probabilities": expected.probabilities[0].tolist(),
             "embedding": expected.embedding[0].tolist(),
+            "supportSum": float(np.abs(stored).sum(dtype=np.float64)),
             "tolerances": {**asdict(manifest.tolerances), "pixel": PIXEL_TOLERANCE},
         },
     }

@@ -69,7 +69,7 @@ class Manifest:
     seen_classes: List[str]  # the run's, which enrolment does not change
     preprocessing: Preprocessing
     unknown: UnknownRule
-    support: Optional[SupportSettings]  # None in format 1
+    support: Optional[SupportSettings]  # None in format 1, and in the plain form
     tolerances: Tolerances
     app: Optional[AppFiles]
     accuracy: Accuracy
@@ -80,6 +80,7 @@ class Manifest:
     sensitivity: Dict[str, float]
     profile: Dict[str, Any]
     versions: Dict[str, str]
+    plain: bool = False
     thresholds: Dict[str, float] = field(default_factory=dict)  # the probability from which a class is answered
     files: Dict[str, str] = field(default_factory=dict)  # the SHA-256 of each
 

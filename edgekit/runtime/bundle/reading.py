@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -44,13 +45,17 @@ class Bundle(Model):
         names = (*self.manifest.model_files, *self.manifest.head_files)
         return sum((self.path / name).stat().st_size for name in names)
 
-    def open_encoder(self, options: EngineOptions = DEFAULT_OPTIONS) -> Runner:
+    def model_file(self) -> ModelFile:
         manifest = self.manifest
         graph, *_ = [self.file(name) for name in manifest.model_files]
-        file = ModelFile(manifest.target, graph, manifest.precision, manifest.weight_bits)
-        return open_runner(file, options, self._stand_in)
+        return ModelFile(manifest.target, graph, manifest.precision, manifest.weight_bits, manifest.plain)
+
+    def open_encoder(self, options: EngineOptions = DEFAULT_OPTIONS) -> Runner:
+        return open_runner(self.model_file(), options, self._stand_in)
 
     def open_scorer(self, options: EngineOptions = DEFAULT_OPTIONS) -> Scorer:
+        if self.manifest.plain:
+            raise EdgekitError("A plain bundle gives no embedding, which this needs. Export the run without --plain.")
         if self.manifest.support is None:
             return Scorer(Support.empty(SupportSettings("cosine", FORMAT_1_SCALE, 0, len(self.classes))))
         with reading(self.path / MANIFEST, "bundle", BUNDLE_FORMAT):
@@ -58,6 +63,7 @@ class Bundle(Model):
             if len(support.prototypes) != len(self.classes):
                 raise ValueError(f"{SUPPORT_FILE} has other classes")
         heads = [ModelFile(self.manifest.target, self.file(name)) for name in self.manifest.head_files]
+        options = replace(options, classes=len(self.classes))
         return Scorer(support, open_head(heads[0], options, self._stand_in) if heads else None)
 
 
@@ -66,6 +72,7 @@ def open_head(file: ModelFile, options: EngineOptions, stand_in: StandIn | None)
 
 
 def _run_head(head: Session, queries: Floats, prototypes: Floats) -> Floats:
-    step = max(_MOST_PAIRS // max(len(prototypes), 4), 1)
+    # An engine that is built for fixed sizes then has room for many more classes.
+    step = 1 if head.builds_slowly else max(_MOST_PAIRS // max(len(prototypes), 4), 1)
     feeds = (dict(zip(HEAD_INPUTS, (queries[i : i + step], prototypes))) for i in range(0, len(queries), step))
     return np.concatenate([head.run(feed)[HEAD_OUTPUT] for feed in feeds])

@@ -32,18 +32,19 @@ From Python, put `runtime.pyz` on `sys.path` and use `edgekit.runtime.Predictor`
 The accuracy in `manifest.json` was measured before enrolment.
 
 This folder holds no photo. `support.npz` holds stored features: the mean embedding of each class's photos. For a class
-of few photos, that can reveal roughly what they show.
+of few photos, that can reveal roughly what they show. It also holds how validation photos vary, taken over all classes.
 """
 
 
-def complete_bundle(folder: Path, runner: Runner, support: Support, manifest: Manifest, readme: str) -> None:
+def complete_bundle(folder: Path, runner: Runner, support: Support | None, manifest: Manifest, readme: str) -> None:
     """Adds all else to a folder that holds the model files."""
     (folder / LABELS).write_bytes("".join(f"{name}\n" for name in manifest.classes).encode())
     (folder / ARCHIVE).write_bytes(runtime_archive())
     (folder / "README.md").write_text(readme, "utf-8")
     write_references(folder, runner, manifest.preprocessing, manifest.classes)
-    support.save(folder)
-    if manifest.app:
+    if support:
+        support.save(folder)
+    if support and manifest.app:
         write_app_data(folder, folder / manifest.app.data, runner, manifest, support.settings)
     manifest.write(folder)
 

@@ -35,7 +35,13 @@ def main() -> None:
     bench.add_argument("--batch", type=int, default=1, help="photos in each call")
     bench.add_argument("--seconds", type=float, default=2.0, help="how long to time each bundle")
     bench.add_argument("--photo", help="your own photo, for the photo-to-label time")
-    add("verify", _verify).add_argument("--data", metavar="FOLDER", help="also compare on these photos")
+    verify = add("verify", _verify)
+    verify.add_argument("--data", metavar="FOLDER", help="also compare on these photos")
+    for command in (predict, bench, verify):
+        command.add_argument("--accelerator", metavar="NAME", help="a device of OpenVINO or a provider of ONNX Runtime")
+    build = add("build", _build)
+    build.add_argument("--out", metavar="FILE", help="by default, model.engine in the bundle")
+    build.add_argument("--force", action="store_true", help="replace that file")
 
     enroll = add("enroll", _enroll)
     enroll.add_argument("data", metavar="DATA", help="a folder for each new class, with 1 to 5 photos")
@@ -57,7 +63,9 @@ def _predict(arguments: Namespace) -> int:
     from edgekit.runtime.answer_table import tabulated
     from edgekit.runtime.predicting import stream_predictions
 
-    answers = stream_predictions(arguments.bundle, arguments.photos, arguments.threads, arguments.top)
+    answers = stream_predictions(
+        arguments.bundle, arguments.photos, arguments.threads, arguments.top, arguments.accelerator
+    )
     if arguments.csv:
         answers = tabulated(answers, arguments.csv, arguments.force)
     return text.show_predictions(answers, arguments.json)
@@ -68,8 +76,19 @@ def _bench(arguments: Namespace) -> int:
     from edgekit.runtime.measure.benchmark import bench_bundles
 
     bundles = [arguments.bundle, *arguments.others]
-    results = bench_bundles(bundles, arguments.threads, arguments.batch, arguments.seconds, arguments.photo)
+    results = bench_bundles(
+        bundles, arguments.threads, arguments.batch, arguments.seconds, arguments.photo, arguments.accelerator
+    )
     text.show(results, text.bench, arguments.json)
+    return 0
+
+
+def _build(arguments: Namespace) -> int:
+    """Build the TensorRT engine now, and write it as a file that other programs load."""
+    from edgekit.runtime.bundle.reading import Bundle
+    from edgekit.runtime.engine_files import write_engine
+
+    text.show(write_engine(Bundle(arguments.bundle), arguments.out, arguments.force), text.building, arguments.json)
     return 0
 
 
@@ -103,6 +122,6 @@ def _verify(arguments: Namespace) -> int:
     from edgekit.runtime.bundle.reading import Bundle
     from edgekit.runtime.measure.verification import verify_bundle
 
-    result = verify_bundle(Bundle(arguments.bundle), arguments.data)
+    result = verify_bundle(Bundle(arguments.bundle), arguments.data, arguments.accelerator)
     text.show(result, text.verification, arguments.json)
     return 0 if result.passed else 1

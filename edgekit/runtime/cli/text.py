@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Callable, Iterable, Sequence, TypeVar
 from edgekit.runtime.attribution import engine_of
 
 if TYPE_CHECKING:
+    from edgekit.runtime.engine_files import BuildResult
     from edgekit.runtime.enrolment import EnrollResult
     from edgekit.runtime.measure.benchmark import BenchResult
     from edgekit.runtime.measure.verification import VerifyResult
@@ -54,11 +55,12 @@ def bench(results: list[BenchResult]) -> str:
         "Power": lambda r: _optional(r.watts, "{:.1f} W"),
         "Energy": lambda r: _optional(r.millijoules_per_photo, "{:.2f} mJ a photo"),
         "Temperature": lambda r: _optional(r.temperature_c, "{:.0f} C"),
-        "Photo to label": lambda r: f"{r.photo_to_label_ms:.2f} ms",
-        "  decode": lambda r: f"{r.decode_ms:.2f} ms ({r.photo})",
-        "  model": lambda r: f"{r.model_ms:.2f} ms",
-        "Load time": lambda r: f"{r.load_ms:.0f} ms",
+        "Photo to label": lambda r: _optional(r.photo_to_label_ms, "{:.2f} ms"),
+        "  decode": lambda r: _optional(r.decode_ms, "{:.2f} ms") + _optional(r.photo, " ({})"),
+        "  model": lambda r: _optional(r.model_ms, "{:.2f} ms"),
+        "Load time": lambda r: _optional(r.load_ms, "{:.0f} ms"),
         "Peak memory": lambda r: _optional(r.peak_memory_mb, "{:.0f} MB"),
+        "GPU memory": lambda r: _optional(r.gpu_memory_mb, "{:.0f} MB"),
         "Size": lambda r: f"{r.size_mb:.2f} MB",
     }
     rows, first = [[name, *map(cell, results)] for name, cell in lines.items()], results[0]
@@ -80,6 +82,10 @@ def verification(result: VerifyResult) -> str:
         return f"{result.bundle} passed all {total} checks, with {engine_of(result)}."
     rows = [[check.name, f"{check.error:.4g}", f"allowed: {check.tolerance:g}"] for check in failed]
     return f"{result.bundle} FAILED {len(failed)} of {total} checks, with {engine_of(result)}:\n{table(rows)}"
+
+
+def building(result: BuildResult) -> str:
+    return f"Wrote {result.file} ({result.size_mb:.1f} MB) in {result.seconds:.0f} s. Only {result.engine} can load it."
 
 
 def enrolment(result: EnrollResult) -> str:

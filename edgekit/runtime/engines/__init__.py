@@ -41,9 +41,13 @@ def may_saturate(file: ModelFile) -> bool:
 
 def open_session(file: ModelFile, options: EngineOptions = DEFAULT_OPTIONS, stand_in: StandIn | None = None) -> Session:
     engine = look_up("target", file.target, ENGINES)
+    if options.accelerator and not engine.has_accelerators:
+        raise EdgekitError(f"Only onnx and openvino bundles take --accelerator. {engine.name} chooses for itself.")
     engine = engine.exact_engine if options.exact and engine.exact_engine else engine
     # Slow and right, where the integer kernels would be fast and silently wrong.
-    saturates = may_saturate(file) and hardware_kind() == "x86"
+    saturates = (
+        may_saturate(file) and hardware_kind() == "x86" and (options.accelerator or "cpu").lower().startswith("cpu")
+    )
     try:
         session = engine(file, replace(options, exact=options.exact or saturates))
     except EngineUnavailable as absence:
@@ -63,4 +67,4 @@ def open_session(file: ModelFile, options: EngineOptions = DEFAULT_OPTIONS, stan
 
 
 def open_runner(file: ModelFile, options: EngineOptions = DEFAULT_OPTIONS, stand_in: StandIn | None = None) -> Runner:
-    return GraphRunner(open_session(file, options, stand_in))
+    return GraphRunner(open_session(file, options, stand_in), file.plain)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Callable, ClassVar, Type
+from typing import Callable, ClassVar, Mapping, Type
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class ModelFile:
     path: Path
     precision: str = "fp32"
     weight_bits: int | None = None  # of an INT8 model
+    plain: bool = False  # the form for other programs: one output and, for most engines, floats with the channels first
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class EngineOptions:
 
     threads: int = 0  # 0 means all cores
     exact: bool = False  # without integer kernels and accelerators, which gives what the graph means on any processor
+    accelerator: str | None = None  # one of OpenVINO's devices or ONNX Runtime's providers; None is the CPU
+    classes: int = 0  # how many prototypes a few-shot head will meet at first
 
 
 DEFAULT_OPTIONS = EngineOptions()
@@ -38,6 +41,10 @@ DEFAULT_OPTIONS = EngineOptions()
 
 class EngineUnavailable(EdgekitError):
     """This machine cannot run a target's engine at all."""
+
+
+class BuildFailed(EdgekitError):
+    """The engine cannot compile this graph, though it may take another precision."""
 
 
 class Session(ABC):
@@ -48,6 +55,8 @@ class Session(ABC):
     serves_threads: ClassVar[bool] = False  # several callers can compute at once
     builds_slowly: ClassVar[bool] = False  # the first load on a device takes minutes
     needs_vnni_for_8_bits: ClassVar[bool] = False  # on x86, sums of 8-bit products otherwise overflow
+    has_accelerators: ClassVar[bool] = False
+    plain_takes_floats: ClassVar[bool] = True
     exact_engine: ClassVar[Type[Session] | None] = None  # serves `EngineOptions.exact` in this one's place
 
     engine: str  # the name and version of what executes the graph
@@ -72,6 +81,18 @@ class Session(ABC):
     def without_transfers(self, feeds: Arrays) -> Callable[[], None] | None:
         """On an accelerator, a call that computes again on these inputs, and copies nothing."""
         return None
+
+    @classmethod
+    def gpu_memory_mb(cls) -> float | None:
+        """What all programs use on the GPU, if the engine can tell."""
+        return None
+
+    def chosen_accelerator(self, wanted: str, present: Mapping[str, str]) -> str:
+        """`present` maps the names that users may give to the engine's own."""
+        for name, own in present.items():
+            if wanted.lower() in (name.lower(), own.lower()):
+                return own
+        raise EdgekitError(f"{self.name} has no accelerator '{wanted}' here. It has: {', '.join(present)}.")
 
 
 class Runner(ABC):
@@ -107,18 +128,21 @@ class Runner(ABC):
 
 
 class GraphRunner(Runner):
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, plain: bool = False) -> None:
+        self._session, self._takes_floats = session, plain and session.plain_takes_floats
         self.engine, self.stands_in_for = session.engine, session.stands_in_for
         self.takes_batches = session.takes_batches
 
     def execute(self, pixels: Pixels) -> Outputs:
         if self.takes_batches or len(pixels) == 1:
-            return Outputs.named(self._session.run({INPUT: pixels}))
+            return Outputs.named(self._session.run(self._feeds(pixels)))
         return _joined([self.execute(photo[None]) for photo in pixels])
 
     def without_transfers(self, pixels: Pixels) -> Callable[[], None] | None:
-        return self._session.without_transfers({INPUT: pixels})
+        return self._session.without_transfers(self._feeds(pixels))
+
+    def _feeds(self, pixels: Pixels) -> Arrays:
+        return {INPUT: np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32) if self._takes_floats else pixels}
 
 
 def _joined(batches: list[Outputs]) -> Outputs:

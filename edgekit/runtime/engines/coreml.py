@@ -16,7 +16,7 @@ LABEL, CLASS_PROBABILITIES = "classLabel", "classLabel_probs"
 
 class CoreMLSession(Session):
     name, library = "Core ML", "coremltools"
-    takes_batches = False
+    takes_batches = plain_takes_floats = False
 
     def __init__(self, file: ModelFile, options: EngineOptions) -> None:
         self.engine = f"{self.name} (coremltools {self.version()})"
@@ -34,7 +34,7 @@ class CoreMLSession(Session):
 
     def run(self, feeds: Arrays) -> Arrays:
         results = self._model.predict({INPUT: Image.fromarray(feeds[INPUT][0])})
-        outputs = {"embedding": np.asarray(results["embedding"], np.float32)}
+        outputs = {name: np.asarray(results[name], np.float32) for name in results.keys() & {"embedding"}}
         if self._labels:
             by_name = results[CLASS_PROBABILITIES]
             outputs["probabilities"] = np.array([[by_name[label] for label in self._labels]], np.float32)

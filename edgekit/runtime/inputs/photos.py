@@ -190,8 +190,16 @@ def _fitted(image: Image.Image, preprocessing: Preprocessing) -> Pixels:
     if preprocessing.fit == "stretch":
         return np.asarray(image.resize(shape, _BILINEAR))
     if preprocessing.fit == "pad":
-        return np.asarray(ImageOps.pad(image, shape, _BILINEAR, PAD_COLOUR))
+        return np.asarray(_padded(image, *shape))
     return np.asarray(ImageOps.fit(image, shape, _BILINEAR, preprocessing.margin))
+
+
+def _padded(image: Image.Image, width: int, height: int) -> Image.Image:
+    """As today's `ImageOps.pad`. JetPack's older Pillow rounds differently."""
+    shrinking, result = max(image.width / width, image.height / height), Image.new("RGB", (width, height), PAD_COLOUR)
+    columns, rows = (max(round(side / shrinking), 1) for side in image.size)
+    result.paste(image.resize((columns, rows), _BILINEAR), (round((width - columns) / 2), round((height - rows) / 2)))
+    return result
 
 
 def upright_shape(file: str) -> Shape:

@@ -21,9 +21,9 @@ def is_bare_graph(path: str | Path) -> bool:
 
 
 class BareGraph:
-    def __init__(self, path: str | Path, threads: int, batch: int) -> None:
+    def __init__(self, path: str | Path, options: EngineOptions, batch: int) -> None:
         try:
-            self.session = OnnxRuntimeSession(ModelFile("onnx", Path(path)), EngineOptions(threads))
+            self.session = OnnxRuntimeSession(ModelFile("onnx", Path(path)), options)
         except EdgekitError:
             raise
         except Exception as error:  # ONNX Runtime's own kinds

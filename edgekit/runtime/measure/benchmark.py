@@ -16,9 +16,11 @@ import numpy as np
 from PIL import Image
 
 from edgekit.runtime.arrays import Pixels
+from edgekit.runtime.bundle.manifest import Manifest
 from edgekit.runtime.bundle.reading import Bundle
 from edgekit.runtime.bundle.references import CAMERA_PHOTO, reference_image
-from edgekit.runtime.engines.base import Runner, Session
+from edgekit.runtime.engines import ENGINES
+from edgekit.runtime.engines.base import EngineOptions, Runner, Session
 from edgekit.runtime.errors import EdgekitError, PhotoError
 from edgekit.runtime.hardware import processor_name
 from edgekit.runtime.inputs.photos import Photo, Preprocessing, prepare
@@ -50,13 +52,14 @@ class BenchResult:
     compute_p50_ms: float | None  # without those transfers
     photos_per_second: float
     slowdown: float  # the last fifth's median over the first fifth's: throttling shows here
-    load_ms: float  # importing the engine, checking hashes, compiling, and the first answer
+    load_ms: float | None  # importing the engine, checking hashes, compiling, and the first answer
     peak_memory_mb: float | None  # of a process that holds this bundle alone
+    gpu_memory_mb: float | None  # what the GPU's free memory fell by, with TensorRT
     size_mb: float
-    photo: str  # the format and size of the photo behind the three medians below
-    photo_to_label_ms: float
-    decode_ms: float
-    model_ms: float
+    photo: str | None  # the format and size of the photo behind the three medians below; trtexec times none
+    photo_to_label_ms: float | None
+    decode_ms: float | None
+    model_ms: float | None
     board: str | None
     jetpack: str | None
     jetson_linux: str | None
@@ -73,10 +76,13 @@ def check_settings(threads: int, batch: int, seconds: float) -> None:
 
 
 def bench_bundles(
-    paths: Sequence[str], threads: int, batch: int, seconds: float, photo: str | None
+    paths: Sequence[str], threads: int, batch: int, seconds: float, photo: str | None, accelerator: str | None = None
 ) -> list[BenchResult]:
     check_settings(threads, batch, seconds)
-    board, subjects = Board(), [_Subject(path, threads, batch, photo) for path in paths]
+    board, subjects = (
+        Board(),
+        [_Subject(path, EngineOptions(threads, accelerator=accelerator), batch, photo) for path in paths],
+    )
     started = perf_counter()
     for position, samples in take_turns([subject.execute for subject in subjects], seconds):
         # Read as the turn ends: the monitor averages over the moment before, and no thread disturbs the timing.
@@ -87,12 +93,15 @@ def bench_bundles(
     return [subject.result(board, min(seconds / 6, _LONGEST_SIDE_TIMING)) for subject in subjects]
 
 
-def footprint(path: str, threads: int, batch: int) -> dict[str, Any]:
+def footprint(path: str, threads: int, batch: int, accelerator: str | None) -> dict[str, Any]:
     """Means something only in a process that has done nothing else."""
     started = perf_counter()
-    model = _opened(path, threads, batch)
+    engine = ENGINES["onnx" if is_bare_graph(path) else Manifest.read(Path(path)).target]
+    before, model = engine.gpu_memory_mb(), _opened(path, EngineOptions(threads, accelerator=accelerator), batch)
     model.call_on(np.zeros((batch, *model.preprocessing.shape, 3), np.uint8))()
-    return {"load_ms": round((perf_counter() - started) * 1e3, 1), "peak_memory_mb": _peak_memory_mb()}
+    load_ms, after = round((perf_counter() - started) * 1e3, 1), engine.gpu_memory_mb()
+    on_gpu = None if before is None or after is None else round(max(after - before, 0), 1)
+    return {"load_ms": load_ms, "peak_memory_mb": _peak_memory_mb(), "gpu_memory_mb": on_gpu}
 
 
 class _Timed(NamedTuple):
@@ -108,9 +117,9 @@ class _Timed(NamedTuple):
     label: Callable[[Photo], object]
 
 
-def _opened(path: str, threads: int, batch: int) -> _Timed:
+def _opened(path: str, options: EngineOptions, batch: int) -> _Timed:
     if is_bare_graph(path):
-        graph = BareGraph(path, threads, batch)
+        graph = BareGraph(path, options, batch)
         return _Timed(
             *("onnx", "as stored", Path(path).stat().st_size, graph.session, graph.preprocessing),
             call_on=lambda pixels: partial(graph.session.run, graph.feeds(pixels)),
@@ -118,7 +127,7 @@ def _opened(path: str, threads: int, batch: int) -> _Timed:
             label=lambda photo: graph.session.run(graph.feeds(prepare(photo, graph.preprocessing)[None])),
         )
     bundle = Bundle(path)
-    predictor, manifest = Predictor(bundle, threads), bundle.manifest
+    predictor, manifest = Predictor(bundle, options.threads, options.accelerator), bundle.manifest
     return _Timed(
         *(manifest.target, manifest.precision, bundle.model_bytes, predictor.runner, bundle.preprocessing),
         call_on=lambda pixels: partial(predictor.runner.execute, pixels),
@@ -128,8 +137,8 @@ def _opened(path: str, threads: int, batch: int) -> _Timed:
 
 
 class _Subject:
-    def __init__(self, path: str, threads: int, batch: int, photo: str | None) -> None:
-        self._path, self._threads, self._model = path, threads, _opened(path, threads, batch)
+    def __init__(self, path: str, options: EngineOptions, batch: int, photo: str | None) -> None:
+        self._path, self._options, self._model = path, options, _opened(path, options, batch)
         try:
             self._photo = Path(photo).read_bytes() if photo else reference_image(CAMERA_PHOTO)
             self._pixels = np.stack([prepare(self._photo, self._model.preprocessing)] * batch)
@@ -160,7 +169,7 @@ class _Subject:
             engine=timed.engine.engine,
             stands_in_for=timed.engine.stands_in_for,
             processor=processor_name(),
-            threads=self._threads or usable_cores(),
+            threads=self._options.threads or usable_cores(),
             batch=batch,
             runs=len(self.latencies),
             p50_ms=p50,
@@ -182,7 +191,13 @@ class _Subject:
             watts=round(float(np.mean(powers)), 2) if powers else None,
             millijoules_per_photo=round(float(np.mean(powers)) * each_ms, 3) if powers else None,
             timeline=self.timeline,
-            **call_in_fresh_process("footprint", path=self._path, threads=self._threads, batch=batch),
+            **call_in_fresh_process(
+                "footprint",
+                path=self._path,
+                threads=self._options.threads,
+                batch=batch,
+                accelerator=self._options.accelerator,
+            ),
         )
 
     def _readings(self, key: str) -> list[float]:

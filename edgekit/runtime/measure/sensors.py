@@ -9,6 +9,7 @@ from pathlib import Path
 
 # The rails that add up to each family's total. Its other rails are parts of these.
 _TOTALS = (
+    ("VDD_GPU", "VDD_CPU_SOC_MSS", "VIN_SYS_5V0"),  # AGX Thor
     ("VDD_IN",),  # Xavier NX, Orin NX, Orin Nano
     ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"),  # AGX Orin
     ("GPU", "CPU", "SOC", "CV", "VDDRQ", "SYS5V"),  # AGX Xavier
@@ -27,6 +28,7 @@ _JETPACKS = {
     "36.4.4": "6.2.1",
     "36.": "6",
     "38.": "7",
+    "39.": "7.2",
 }
 _SENSOR_OFF = -256_000
 

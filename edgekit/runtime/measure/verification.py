@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
 
 import numpy as np
 
-from edgekit.runtime.arrays import Floats
+from edgekit.runtime.arrays import Floats, Outputs, Pixels
 from edgekit.runtime.bundle.manifest import BUNDLE_FORMAT
 from edgekit.runtime.bundle.reading import REFERENCES, Bundle
 from edgekit.runtime.bundle.references import PIXEL_TOLERANCE, thumbnail
-from edgekit.runtime.engines.base import EngineOptions, Runner
+from edgekit.runtime.engines.base import EngineOptions, EngineUnavailable, Runner
 from edgekit.runtime.errors import EdgekitError, PhotoError
 from edgekit.runtime.inputs.files import expand_photos
 from edgekit.runtime.inputs.photos import prepare, prepare_many
+from edgekit.runtime.logs import log
 from edgekit.runtime.scoring.decision import TOP_CLASS
 from edgekit.runtime.storage.documents import reading
 
@@ -41,11 +42,11 @@ class VerifyResult:
     checks: list[Check]
 
 
-def verify_bundle(bundle: Bundle, data: str | Path | None = None) -> VerifyResult:
+def verify_bundle(bundle: Bundle, data: str | Path | None = None, accelerator: str | None = None) -> VerifyResult:
     photos = expand_photos([data]) if data is not None else []
     for name in bundle.manifest.files:
         bundle.file(name)
-    runner = bundle.open_runner()
+    runner = bundle.open_runner(EngineOptions(accelerator=accelerator))
     with reading(bundle.file(REFERENCES), "bundle", BUNDLE_FORMAT) as expected:
         checks = [check for image in expected["images"] for check in _check_reference(bundle, runner, image)]
     if photos:
@@ -80,10 +81,10 @@ def _check_reference(bundle: Bundle, runner: Runner, image: dict[str, Any]) -> I
 
 def _check_photos(bundle: Bundle, runner: Runner, photos: Sequence[str]) -> list[Check]:
     """Compares this processor's fast kernels with the exact arithmetic that the graph spells out."""
-    exact, answers, errors = bundle.open_runner(EngineOptions(exact=True)), [], []
+    exact, answers, errors = _reference_for(bundle, runner), [], []
     for pixels in prepare_many(photos, bundle.preprocessing):
         if not isinstance(pixels, PhotoError):
-            actual, expected = runner.run(pixels[None]), exact.run(pixels[None])
+            actual, expected = runner.run(pixels[None]), exact(pixels[None])
             answers.append((int(TOP_CLASS.decide(actual.probabilities)[0]), expected.probabilities[0]))
             errors.append(relative_error(actual.embedding, expected.embedding))
     if not answers:
@@ -92,3 +93,14 @@ def _check_photos(bundle: Bundle, runner: Runner, photos: Sequence[str]) -> list
         f"{len(errors)} photos: embedding", float(np.mean(errors)), bundle.manifest.tolerances.embedding
     )
     return [check_labels(bundle, answers), embeddings]
+
+
+def _reference_for(bundle: Bundle, runner: Runner) -> Callable[[Pixels], Outputs]:
+    try:
+        return bundle.open_runner(EngineOptions(exact=True)).run
+    except EngineUnavailable:  # JetPack comes without ONNX Runtime
+        log.warning(
+            "Without onnxruntime, each photo alone is compared only with the same photo in a batch. To compare with "
+            "exact arithmetic, run `edgekit verify --data` with --device on another machine."
+        )
+    return lambda pixels: Outputs(*(output[1:] for output in runner.run(np.concatenate([255 - pixels, pixels]))))

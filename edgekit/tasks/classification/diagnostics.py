@@ -63,9 +63,9 @@ def _agreed(
 
 def _disputed_by(teacher: TeacherOutputs, data: TrainingData) -> Indices:
     """The rows whose labels it doubts most."""
-    parts = np.array_split(data.taught, 1 + len(data.taught) // 512)
+    parts = np.array_split(data.train, 1 + len(data.train) // 512)
     leads = np.concatenate([_leads(teacher.logits(part).numpy(), data.labels[part]) for part in parts])
-    return data.taught[np.argsort(-leads)[: min(int((leads > 0).sum()), _CANDIDATES)]]
+    return data.train[np.argsort(-leads)[: min(int((leads > 0).sum()), _CANDIDATES)]]
 
 
 def _leads(logits: Floats, labels: Indices) -> Floats:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgekit.data.augment import as_images, random_views
+from edgekit.data.augment import as_images, random_views, to_device
 from edgekit.data.cache import Job, cached, entry_path, fingerprint, in_batches, is_whole
 from edgekit.data.dataset import TrainingData
 from edgekit.methods.multilabel_losses import binary_cross_entropy
@@ -44,9 +44,7 @@ class TeacherFitting:
                 return option
             if teacher is None:
                 teacher = placed(plan.build(self.data.classes), self.runner.device)
-                pass_seconds = len(self.data.teacher_rows) * seconds_per_photo(
-                    teacher, teacher.shape, self.runner.compute
-                )
+                pass_seconds = len(self.data.labels) * seconds_per_photo(teacher, teacher.shape, self.runner.compute)
             passes = 1.0 if plan.knows(self.data.classes) else option.passes(teacher)
             if is_whole(entry_path("tokens", tokens_key(option.weights_key, self.data, self.runner))):
                 passes -= 2 / 3
@@ -80,22 +78,21 @@ class TeacherFitting:
         load = self._tail_inputs(teacher, plan)
         if plan.tune_epochs and not plan.knows(data.classes) and list(teacher.tail.parameters()):
             self._fine_tune(teacher, load, plan)
-        some = np.random.default_rng(plan.seed).permutation(data.taught)[:_PHOTOS_FOR_COMPONENTS]
+        some = np.random.default_rng(plan.seed).permutation(data.train)[:_PHOTOS_FOR_COMPONENTS]
         maps = apply(lambda inputs: teacher.tail(inputs)[1], load, some, compute)
         fit_components(teacher.compress.cpu(), maps.permute(0, 2, 3, 1).flatten(0, 2))
-        rows = data.teacher_rows
-        tail = self.runner.fastest(teacher.tail, lambda positions: load(rows[positions]), len(rows))
+        tail = self.runner.fastest(teacher.tail, load, len(data.labels))
 
-        def outputs(positions: Indices) -> dict[str, bytes]:
-            features, maps = infer(tail, load(rows[positions]), compute)
-            chunk = as_chunk("features", features, torch.float32, positions)
-            return chunk | as_chunk("maps", teacher.compressed(maps), torch.float16, positions)
+        def outputs(rows: Indices) -> dict[str, bytes]:
+            features, maps = infer(tail, load(rows), compute)
+            chunk = as_chunk("features", features, torch.float32, rows)
+            return chunk | as_chunk("maps", teacher.compressed(maps), torch.float16, rows)
 
         def weights() -> dict[str, bytes]:
             tuned = {n: v.cpu().contiguous() for n, v in teacher.state_dict().items() if not n.startswith("trunk.")}
             return {TUNED_WEIGHTS: safetensors.torch.save(tuned)}
 
-        return [*in_batches(outputs, len(rows), batch_size(compute)), weights]
+        return [*in_batches(outputs, len(data.labels), batch_size(compute)), weights]
 
     def _tuning_checkpoint(self, plan: TeacherPlan) -> Checkpoint:
         return Checkpoint(entry_path("tuning", self._key(plan)), {})
@@ -121,7 +118,10 @@ class TeacherFitting:
                 ).images
             else:
                 inputs = load(batch)
-            logits, wanted = teacher.head(teacher.tail.tuning_features(inputs)), labels[batch].to(self.runner.device)
+            logits, wanted = (
+                teacher.head(teacher.tail.tuning_features(inputs)),
+                to_device(labels[batch], self.runner.device),
+            )
             if self.data.is_multilabel:
                 return {"ce": binary_cross_entropy(logits, wanted)}
             return {"ce": functional.cross_entropy(logits, wanted, label_smoothing=0 if plan.views else 0.1)}

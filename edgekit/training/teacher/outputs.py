@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from edgekit.data.augment import to_device
 from edgekit.data.dataset import TrainingData
 from edgekit.data.splits import balanced_sample, by_class
 from edgekit.models.classifier import Classifier, Scores
@@ -32,7 +33,7 @@ class TeacherOutputs:
     def __init__(self, plan: TeacherPlan, entry: Path, data: TrainingData) -> None:
         self.plan, self._tuned = plan, safetensors.torch.load_file(entry / TUNED_WEIGHTS)
         self._classes = data.classes
-        self.features, self._maps = (read_rows(entry, name, data.teacher_rows) for name in ("features", "maps"))
+        self.features, self._maps = read_rows(entry, "features"), read_rows(entry, "maps")
         # The photos whose classes it knows: the training photos, and the unlabelled ones that it is sure of.
         self.known_rows = head_sample(data)
         self.known_labels = data.targets[self.known_rows]
@@ -67,7 +68,7 @@ class TeacherOutputs:
 
     def scores(self, rows: Indices, device: torch.device) -> Scores:
         with Compute(torch.device("cpu")).autocast():
-            return Scores(*(read(rows).to(device) for read in (self.logits, self.features, self._maps)))
+            return Scores(*(to_device(read(rows), device) for read in (self.logits, self.features, self._maps)))
 
     def live_teacher(self) -> Teacher:
         return self._loaded(self.plan.classifier(self._classes))
@@ -85,7 +86,7 @@ class TeacherOutputs:
 
 
 def head_sample(data: TrainingData) -> Indices:
-    return np.sort(balanced_sample(data.taught, data.labels, max(_PHOTOS_FOR_HEAD, 4 * len(data.classes))))
+    return np.sort(balanced_sample(data.train, data.labels, max(_PHOTOS_FOR_HEAD, 4 * len(data.classes))))
 
 
 def fit_head(head: nn.Linear, features: Tensor, labels: Indices) -> None:

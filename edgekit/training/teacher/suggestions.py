@@ -42,7 +42,7 @@ def cached_features(plan: TeacherPlan, photos: DecodedPhotos, runner: Inference)
         return in_batches(job, count, batch_size(runner.compute))
 
     key = fingerprint(plan.weights_key, photos.key, runner.precision)
-    return read_rows(cached("features", key, "Teacher: features", plan_jobs), "features", np.arange(count))
+    return read_rows(cached("features", key, "Teacher: features", plan_jobs), "features")
 
 
 @torch.no_grad()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,6 +20,7 @@ from edgekit.models.backbones import RANDOM
 from edgekit.models.classifier import Classifier, Deployed
 from edgekit.remote.device import Device, reach
 from edgekit.runs.reading import find_student
+from edgekit.runtime.engines.base import BuildFailed
 from edgekit.runtime.errors import EdgekitError, look_up
 from edgekit.runtime.hardware import hardware_kind
 from edgekit.runtime.logs import log
@@ -85,7 +86,8 @@ class _Clock:
         if timing_decides and self.limit < ms and (exactly or ms < _MOST_THAT_INT8_GAINS * self.limit):
             quick = profile.model_copy(update={"range_estimator": "minmax"})
             rounded = Int8Model.calibrated(graph, quick, self.target.converter.rounding == "inputs and outputs", pixels)
-            ms = min(ms, self._timed(to_qdq(rounded, pixels), "int8", pixels))
+            with suppress(BuildFailed):  # float then ships
+                ms = min(ms, self._timed(to_qdq(rounded, pixels), "int8", pixels))
         log.info("%s at %s px: %.2f ms", name, size, ms)
         return ms
 
@@ -93,7 +95,10 @@ class _Clock:
         with TemporaryDirectory() as folder:
             file = convert(self.target, model, precision, load_profile(self.target.default_profile), Path(folder))
             if self.board:
-                return float(self.board.race([(file.model, file.files)], pixels.shape[1:3])[0]["p50_ms"])
+                (timing,) = self.board.race([(file.model, file.files)], pixels.shape[1:3])
+                if timing is None:
+                    raise BuildFailed(f"The device cannot build this student in {precision}.")
+                return float(timing["p50_ms"])
             runner = file.open_runner(threads=1)
             if runner.stands_in_for:
                 raise _not_the_real_device(self.target)

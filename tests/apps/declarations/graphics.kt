@@ -11,8 +11,20 @@ abstract class Bitmap {
     abstract val width: Int
     abstract val height: Int
     abstract val config: Config?
+    abstract val colorSpace: ColorSpace?
+    abstract val byteCount: Int
+    abstract fun copyPixelsToBuffer(dst: java.nio.Buffer)
+    abstract fun copyPixelsFromBuffer(src: java.nio.Buffer)
     abstract fun copy(config: Config, isMutable: Boolean): Bitmap
     abstract fun getPixels(pixels: IntArray, offset: Int, stride: Int, x: Int, y: Int, width: Int, height: Int)
+
+    companion object {
+        external fun createBitmap(width: Int, height: Int, config: Config): Bitmap
+    }
+}
+
+abstract class ColorSpace {
+    abstract val isSrgb: Boolean
 }
 
 object BitmapFactory {

@@ -6,7 +6,7 @@ plugins {
 if (extensions.findByName("kotlin") == null) apply(plugin = "org.jetbrains.kotlin.android")
 
 android {
-    namespace = "edgekit"
+    namespace = "edgekit.classifier"
     compileSdk = 35
     defaultConfig {
         minSdk = 26

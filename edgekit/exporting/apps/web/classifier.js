@@ -7,6 +7,7 @@ export class Classifier {
   #read;
   #manifest;
   #session;
+  #support;
   #rank;
   #lastRun = Promise.resolve();
 
@@ -29,6 +30,7 @@ export class Classifier {
     this.#read = read;
     this.#manifest = manifest;
     this.#session = session;
+    this.#support = support;
     this.#rank = ranker(manifest, support);
   }
 
@@ -55,6 +57,8 @@ export class Classifier {
     check("probabilities", widestGap(probabilities, expected.probabilities), expected.tolerances.probability);
     const distance = length(minus(embedding, expected.embedding)) / length(expected.embedding);
     check("embedding", distance, expected.tolerances.embedding);
+    const sum = this.#support.reduce((total, value) => total + Math.abs(value), 0);
+    check("support.bin", Math.abs(sum / expected.supportSum - 1), 1e-5);
     return { passed: checks.every(({ passed }) => passed), checks };
   }
 

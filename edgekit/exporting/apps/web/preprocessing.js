@@ -1,11 +1,13 @@
 // Crops, pads or stretches, and resizes, as training did. Browsers' own resizers differ, so the last step is ours.
 
+import { decode } from "./decoding.js";
+
 const MOST_OVERSAMPLING = 4; // a phone's canvas cannot hold a whole photo
+const ONE = 1 << 22; // Pillow's weights are whole multiples of one over this
 
 /** RGB bytes, row by row, from a Blob or from anything that a canvas can draw. */
 export async function prepare(photo, { width: columns, height: rows, fit, margin, grey }) {
-  const bitmap = await createImageBitmap(photo, { colorSpaceConversion: "none" }); // it follows the EXIF orientation
-  const { data, width, height } = drawn(bitmap, MOST_OVERSAMPLING * Math.max(columns, rows));
+  const { data, width, height } = await decode(photo, MOST_OVERSAMPLING * Math.max(columns, rows));
   const shrinkings = [width / columns, height / rows];
   const [across, down] = [[width, columns], [height, rows]].map(([length, count]) => {
     if (fit === "pad") return filters(length, length, Math.max(roundToEven(length / Math.max(...shrinkings)), 1));
@@ -39,36 +41,26 @@ export function thumbnail(pixels, { width, height }) {
   return sums.map((sum, slot) => sum / counts[slot]);
 }
 
-function drawn(bitmap, shortestSide) {
-  const scale = Math.min(shortestSide / Math.min(bitmap.width, bitmap.height), 1);
-  const [width, height] = [bitmap.width, bitmap.height].map((length) => Math.round(length * scale));
-  const pen = new OffscreenCanvas(width, height).getContext("2d", { willReadFrequently: true });
-  pen.fillStyle = "white"; // shows where the photo is transparent
-  pen.fillRect(0, 0, width, height);
-  pen.imageSmoothingQuality = "high";
-  pen.drawImage(bitmap, 0, 0, width, height);
-  bitmap.close();
-  return pen.getImageData(0, 0, width, height);
-}
-
 /** Antialiased bilinear filters that turn the middle `span` of `length` pixels into `count`. */
 function filters(length, span, count) {
-  const reach = Math.max(span / count, 1);
+  const [start, end] = [(length - span) / 2, (length + span) / 2].map(Math.fround); // Pillow's box has single precision
+  const step = Math.fround(end - start) / count;
+  const reach = Math.max(step, 1);
   return Array.from({ length: count }, (_, index) => {
-    const centre = (length - span) / 2 + ((index + 0.5) * span) / count;
+    const centre = start + (index + 0.5) * step;
     const first = Math.max(Math.trunc(centre - reach + 0.5), 0);
     const taps = Math.min(Math.trunc(centre + reach + 0.5), length) - first;
     const weights = Array.from({ length: taps }, (_, tap) => Math.max(1 - Math.abs(first + tap + 0.5 - centre) / reach, 0));
     const total = weights.reduce((sum, weight) => sum + weight);
-    return { first, weights: weights.map((weight) => weight / total) };
+    return { first, weights: weights.map((weight) => Math.trunc((weight / total) * ONE + 0.5)) };
   });
 }
 
 function blend({ first, weights }, source, start, step, target, at) {
   for (let channel = 0; channel < 3; channel++) {
-    let sum = 0;
+    let sum = ONE / 2;
     for (let tap = 0; tap < weights.length; tap++) sum += weights[tap] * source[start + (first + tap) * step + channel];
-    target[at + channel] = sum;
+    target[at + channel] = Math.floor(sum / ONE);
   }
 }
 

@@ -71,7 +71,7 @@ def _check_structure(file: Path, profile: Profile) -> dict[str, Any]:
     if not (
         spec.WhichOneof("Type") == "mlProgram"
         and image.type.imageType.colorSpace == proto.FeatureTypes_pb2.ImageFeatureType.RGB
-        and (outputs == {"embedding"} or (outputs == {"embedding", *classifies} and CLASS_PROBABILITIES in outputs))
+        and (outputs == {"embedding"} or (outputs - {"embedding"} == {*classifies} and CLASS_PROBABILITIES in outputs))
     ):
         raise EdgekitError("coremltools wrote a package of another structure than apps expect. Install version 9.")
     return {"structure": True, "measured_by": "Core ML" if sys.platform == "darwin" else "simulation"}

@@ -115,7 +115,7 @@ def open_stand_in(file: ModelFile, options: EngineOptions, absence: EngineUnavai
 
 class Simulation(Session):
     engine = "a NumPy simulation of the package"
-    takes_batches = False
+    takes_batches = plain_takes_floats = False
 
     def __init__(self, file: ModelFile, options: EngineOptions) -> None:
         logging.getLogger("coremltools").setLevel(logging.ERROR)  # on import, it lists all that it lacks here
@@ -126,7 +126,7 @@ class Simulation(Session):
         model = coremltools.models.MLModel(str(file.path.parent), skip_model_load=True)
         spec = model.get_spec()
         main = load(spec, spec.specificationVersion, model.weights_dir).functions["main"]
-        (self._input,), self._outputs = main.inputs, {"embedding": "embedding"}
+        (self._input,), self._outputs = main.inputs, {o.name: o.name for o in main.outputs if o.name == "embedding"}
         self._constants: Arrays = {}
         self._steps: list[tuple[str, dict[str, Any], list[str], bool]] = []
         for operator in main.operations:

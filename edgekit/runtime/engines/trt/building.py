@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, Mapping
 
 from edgekit.runtime.arrays import INPUT
-from edgekit.runtime.engines.base import BATCH_SIZE, ModelFile
+from edgekit.runtime.engines.base import BATCH_SIZE, BuildFailed, ModelFile
 from edgekit.runtime.engines.trt.cache import CacheEntry
 from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.logs import log
@@ -15,6 +15,8 @@ from edgekit.runtime.storage.documents import sha256
 
 # By default the builder may take all memory, which a Jetson shares with its CPU.
 _WORKSPACE_BYTES = 1 << 30
+# Without FP16, the float layers of an INT8 engine would run in FP32.
+_FLAGS = {"fp32": [], "fp16": ["FP16"], "int8": ["INT8", "FP16"]}
 
 
 @lru_cache(maxsize=None)
@@ -29,11 +31,11 @@ def _runtime(trt: Any) -> Any:
     return trt.Runtime(_logger(trt))
 
 
-def load_engine(trt: Any, file: ModelFile, capacities: Mapping[str, int], gpu: object) -> Any:
-    """`capacities` holds each input's largest batch, and `gpu` is whatever tells GPUs apart."""
+def load_engine(trt: Any, file: ModelFile, capacities: Mapping[str, int], gpu: object) -> tuple[Any, bytes]:
+    """The engine and its serialized form. `capacities` holds each input's largest batch, and `gpu` tells GPUs apart."""
     machine = [gpu, trt.__version__, platform.system(), platform.machine()]
-    entry = CacheEntry(machine, sha256(file.path), file.precision, sorted(capacities.items()))
-    plan = entry.read()
+    entry = CacheEntry(machine, sha256(file.path), _FLAGS[file.precision], sorted(capacities.items()))
+    plan = entry.read() or b""
     engine = _runtime(trt).deserialize_cuda_engine(plan) if plan else None
     if engine is None:
         log.info("Building the TensorRT engine. That is needed once, and can take minutes.")
@@ -42,7 +44,7 @@ def load_engine(trt: Any, file: ModelFile, capacities: Mapping[str, int], gpu: o
         engine = _runtime(trt).deserialize_cuda_engine(plan)
     if engine is None:
         raise EdgekitError(f"TensorRT {trt.__version__} cannot load the engine that it built. Free some GPU memory.")
-    return engine
+    return engine, plan
 
 
 def build_engine(trt: Any, file: ModelFile, capacities: Mapping[str, int], timings: CacheEntry) -> bytes:
@@ -54,14 +56,14 @@ def build_engine(trt: Any, file: ModelFile, capacities: Mapping[str, int], timin
     parser = trt.OnnxParser(network, _logger(trt))
     if not parser.parse(file.path.read_bytes()):
         reason = parser.get_error(0).desc() if parser.num_errors else "no reason given"
-        raise EdgekitError(f"TensorRT {trt.__version__} cannot read {file.path}: {reason}. Export the run again.")
+        raise BuildFailed(f"TensorRT {trt.__version__} cannot read {file.path}: {reason}. Export the run again.")
 
     config = builder.create_builder_config()
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, _WORKSPACE_BYTES)
     if file.precision == "fp32":
         config.clear_flag(trt.BuilderFlag.TF32)
-    elif has_flags:
-        config.set_flag(getattr(trt.BuilderFlag, file.precision.upper()))
+    for flag in _FLAGS[file.precision] if has_flags else ():
+        config.set_flag(getattr(trt.BuilderFlag, flag))
     profile = builder.create_optimization_profile()
     for tensor in map(network.get_input, range(network.num_inputs)):
         capacity, each = capacities[tensor.name], tuple(tensor.shape)[1:]
@@ -74,7 +76,7 @@ def build_engine(trt: Any, file: ModelFile, capacities: Mapping[str, int], timin
 
     plan = builder.build_serialized_network(network, config)
     if plan is None:
-        raise EdgekitError(
+        raise BuildFailed(
             f"TensorRT {trt.__version__} could not build {file.path}. Free some memory, or export another --precision."
         )
     timings.write(bytes(timing_cache.serialize()))

@@ -63,6 +63,12 @@ class Gpu:
         finally:
             self.create("cuCtxPopCurrent_v2", c_void_p)
 
+    def used_bytes(self) -> int:
+        total = c_size_t()
+        with self.current():
+            free = self.create("cuMemGetInfo_v2", c_size_t, byref(total))
+        return total.value - int(free.value)
+
     def free_with(self, owner: object, function: str, handle: object) -> None:
         def free() -> None:
             with suppress(CudaError), self.current():  # after a fault, the context refuses every call

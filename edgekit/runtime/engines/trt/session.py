@@ -8,7 +8,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from edgekit.runtime.arrays import INPUT, Arrays
+from edgekit.runtime.arrays import HEAD_INPUTS, INPUT, Arrays
 from edgekit.runtime.engines.base import BATCH_SIZE, EngineOptions, EngineUnavailable, ModelFile, Session
 from edgekit.runtime.engines.onnx import OnnxRuntimeSession
 from edgekit.runtime.engines.trt.building import load_engine
@@ -26,7 +26,10 @@ def find_tensorrt() -> tuple[Any, Gpu]:
             "create any virtual environment with --system-site-packages. Elsewhere, run: pip install tensorrt"
         ) from error
     if tuple(map(int, tensorrt.__version__.split(".")[:2])) < (8, 5):
-        raise EngineUnavailable(f"TensorRT {tensorrt.__version__} is too old. Upgrade to 8.5 (JetPack 5.1) or later.")
+        raise EngineUnavailable(
+            f"TensorRT {tensorrt.__version__} is too old. Upgrade to 8.5 (JetPack 5.1) or later, "
+            "or use `export --plain` with trtexec."
+        )
     try:
         return tensorrt, Gpu()
     except (OSError, CudaError) as error:
@@ -42,6 +45,8 @@ class TensorRTSession(Session):
 
     def __init__(self, file: ModelFile, options: EngineOptions) -> None:
         self._file = file
+        # With room for as many classes again, enrolling does not have to wait for a new engine.
+        self._least_capacities = {INPUT: BATCH_SIZE, HEAD_INPUTS[1]: _power_of_two(max(2 * options.classes, 64))}
         self._trt, self._gpu = find_tensorrt()
         self.engine = f"{self.name} {self.version()}"
         self._loaded: _Execution | None = None
@@ -51,6 +56,17 @@ class TensorRTSession(Session):
     def version(cls) -> str:
         trt, gpu = find_tensorrt()
         return f"{trt.__version__} on {gpu.name}"
+
+    @classmethod
+    def gpu_memory_mb(cls) -> float:
+        return find_tensorrt()[1].used_bytes() / 1e6
+
+    @staticmethod
+    def plan_of(file: ModelFile) -> bytes:
+        """The engine that a session starts with, as TensorRT serializes it."""
+        trt, gpu = find_tensorrt()
+        with gpu.current():
+            return load_engine(trt, file, {INPUT: BATCH_SIZE}, gpu.identity)[1]
 
     def run(self, feeds: Arrays) -> Arrays:
         with self._busy, self._gpu.current():
@@ -64,14 +80,18 @@ class TensorRTSession(Session):
         return compute
 
     def _execution_for(self, feeds: Arrays) -> _Execution:
-        known = self._loaded.capacities if self._loaded else {INPUT: BATCH_SIZE}
+        known = self._loaded.capacities if self._loaded else self._least_capacities
         if self._loaded is None or any(len(array) > known[name] for name, array in feeds.items()):
-            # Powers of two keep the number of engines small.
-            capacities = {n: max(known.get(n, 1), 1 << (len(a) - 1).bit_length()) for n, a in feeds.items()}
+            capacities = {name: max(known.get(name, 1), _power_of_two(len(array))) for name, array in feeds.items()}
             self._loaded = None  # frees the smaller engine first
-            engine = load_engine(self._trt, self._file, capacities, self._gpu.identity)
+            engine, _ = load_engine(self._trt, self._file, capacities, self._gpu.identity)
             self._loaded = _Execution(self._gpu, engine, feeds, capacities)
         return self._loaded
+
+
+def _power_of_two(count: int) -> int:
+    """Rounding up to these keeps the number of engines small."""
+    return 1 << (count - 1).bit_length()
 
 
 class _Execution:

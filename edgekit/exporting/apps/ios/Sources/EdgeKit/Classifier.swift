@@ -8,24 +8,31 @@ public struct Timing: Sendable {
     public let p99Ms: Double
 }
 
-/// Labels photos. Its calls block, so make them off the main thread, from one thread at a time.
-public final class Classifier {
+/// Labels photos. Its calls block, so make them off the main thread. Any thread or actor may share one.
+public final class Classifier: @unchecked Sendable {  // all is constant, and the lock guards the model
     private let folder: URL
     private let manifest: Manifest
     private let ranking: Ranking
     private let model: MLModel
+    private let lock = NSLock()
     // Training read the stored values, without colour management.
     private let context = CIContext(options: [.workingColorSpace: NSNull()])
 
     public var classes: [String] { manifest.classes }
 
-    public init(computeUnits: MLComputeUnits = .all) async throws {
+    /// Opens the model that is packed into the app.
+    public convenience init(computeUnits: MLComputeUnits = .all) async throws {
         guard let folder = Bundle.module.url(forResource: "Model", withExtension: nil) else {
             throw ClassifierError.missingModel
         }
+        try await self.init(folder: folder, computeUnits: computeUnits)
+    }
+
+    /// Opens a copy of a bundle's `ios/Sources/EdgeKit/Model`, such as one that the app has downloaded.
+    public init(folder: URL, computeUnits: MLComputeUnits = .all) async throws {
         let stored = try Data(contentsOf: folder.appendingPathComponent("manifest.json"))
         let manifest = try JSONDecoder().decode(Manifest.self, from: stored)
-        let compiled = try await MLModel.compileModel(at: folder.appendingPathComponent(manifest.model))
+        let compiled = try await compiledModel(folder.appendingPathComponent(manifest.model), id: manifest.modelId)
         let configuration = MLModelConfiguration()
         configuration.computeUnits = computeUnits
         model = try await MLModel.load(contentsOf: compiled, configuration: configuration)
@@ -56,7 +63,7 @@ public final class Classifier {
             return references.check(picture, thumbnail: try manifest.preprocessing.thumbnail(of: pixels))
         }
         let outputs = try run(referencePixels())
-        return SelfTest(checks: pictures + references.check(outputs))
+        return SelfTest(checks: pictures + references.check(outputs) + [references.check(supportSum: ranking.supportSum)])
     }
 
     /// Times the model alone.
@@ -78,7 +85,7 @@ public final class Classifier {
 
     private func run(_ pixels: CVPixelBuffer) throws -> Outputs {
         let input = try MLDictionaryFeatureProvider(dictionary: ["pixels": MLFeatureValue(pixelBuffer: pixels)])
-        let result = try model.prediction(from: input)
+        let result = try lock.withLock { try model.prediction(from: input) }
         guard let embedding = result.featureValue(for: "embedding")?.multiArrayValue else {
             throw ClassifierError.missingOutput
         }

@@ -3,6 +3,7 @@ import Foundation
 struct Manifest: Decodable {
     let classes: [String]
     let model: String
+    let modelId: String
     let modelClasses: [String]
     let preprocessing: Preprocessing
     let scoring: Scoring

@@ -41,6 +41,7 @@ struct Ranking {
     /// A prototype for each class and then, for a classifier, the centre and the damped directions.
     private let rows: [[Float]]
     private var centre: [Float]? { rows.count > classes.count ? rows[classes.count] : nil }
+    var supportSum: Double { rows.joined().reduce(0) { $0 + Double(abs($1)) } }
 
     init(_ manifest: Manifest, support: Data) {
         let values: [Float] = support.withUnsafeBytes { Array($0.bindMemory(to: Float.self)) }

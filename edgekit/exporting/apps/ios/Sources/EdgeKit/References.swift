@@ -28,7 +28,12 @@ struct References: Decodable {
     let images: [Picture]
     let probabilities: [Float]
     let embedding: [Float]
+    let supportSum: Double
     let tolerances: Tolerances
+
+    func check(supportSum sum: Double) -> Check {
+        Check(name: "support.bin", error: Float(abs(sum / supportSum - 1)), tolerance: 1e-5)
+    }
 
     func check(_ picture: Picture, thumbnail: [Float]) -> Check {
         Check(name: picture.file, error: widestGap(thumbnail, picture.thumbnail), tolerance: tolerances.pixel)

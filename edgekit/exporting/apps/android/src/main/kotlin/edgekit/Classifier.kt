@@ -2,6 +2,7 @@ package edgekit
 
 import android.content.Context
 import android.graphics.Bitmap
+import java.io.File
 import java.io.InputStream
 import java.util.concurrent.Callable
 import java.util.concurrent.ExecutionException
@@ -10,14 +11,19 @@ import java.util.concurrent.Executors
 data class Timing(val p50Ms: Double, val p99Ms: Double, val usesGpu: Boolean)
 
 /** Labels photos. Its calls block, so make them off the main thread, from any other. */
-class Classifier(context: Context, useGpu: Boolean = true) : AutoCloseable {
-    private val assets = context.assets
-    private val manifest = Manifest { name -> assets.open("edgekit/$name").use { it.readBytes() } }
+class Classifier private constructor(private val manifest: Manifest, useGpu: Boolean) : AutoCloseable {
+    /** Opens the model that is packed into the app. */
+    constructor(context: Context, useGpu: Boolean = true) :
+        this(context.assets.let { assets -> Manifest { name -> assets.open("edgekit/$name").use { it.readBytes() } } }, useGpu)
+
+    /** Opens a copy of a bundle's `android/src/main/assets/edgekit`, such as one that the app has downloaded. */
+    constructor(folder: File, useGpu: Boolean = true) : this(Manifest { name -> File(folder, name).readBytes() }, useGpu)
+
     private val size = manifest.preprocessing.run { maxOf(width, height) }
 
     // The GPU delegate must run on the thread that made it.
     private val thread = Executors.newSingleThreadExecutor()
-    private val engine = onThread { Engine.open(manifest, useGpu) }
+    private val engine = runCatching { onThread { Engine.open(manifest, useGpu) } }.onFailure { thread.shutdown() }.getOrThrow()
 
     val classes get() = manifest.classes
     val usesGpu get() = engine.usesGpu
@@ -38,7 +44,7 @@ class Classifier(context: Context, useGpu: Boolean = true) : AutoCloseable {
         val pictures = manifest.references.thumbnails.keys.map { file ->
             manifest.references.checkPixels(file, manifest.preprocessing.prepare(photoOf(manifest.read(file), size)), manifest.preprocessing)
         }
-        return SelfTest(pictures + onThread(engine::check))
+        return SelfTest(pictures + onThread(engine::check) + manifest.checkSupport())
     }
 
     /** Times the model alone. */

@@ -2,6 +2,7 @@ package edgekit
 
 import java.nio.ByteBuffer
 import java.nio.ByteOrder
+import kotlin.math.abs
 import org.json.JSONArray
 import org.json.JSONObject
 
@@ -32,6 +33,12 @@ internal class Manifest(val read: (String) -> ByteArray) {
             multilabel = getBoolean("multilabel"),
             classThresholds = getJSONArray("classThresholds").floats(),
         )
+    }
+
+    fun checkSupport(): Check {
+        val stored = ByteBuffer.wrap(read("support.bin")).order(ByteOrder.LITTLE_ENDIAN).asFloatBuffer()
+        val sum = (0 until stored.remaining()).sumOf { abs(stored.get(it).toDouble()) }
+        return Check("support.bin", abs(sum / json.getJSONObject("selfTest").getDouble("supportSum") - 1).toFloat(), 1e-5)
     }
 
     val references = json.getJSONObject("selfTest").run {

@@ -4,6 +4,7 @@ import android.graphics.Bitmap
 import android.graphics.BitmapFactory
 import android.graphics.Rect
 import android.media.ExifInterface
+import java.nio.ByteBuffer
 import kotlin.math.min
 
 /** [degrees] is how far the bitmap must turn clockwise to be upright. */
@@ -14,9 +15,17 @@ internal fun orientationOf(degrees: Int): Int {
 
 internal fun photoOf(bitmap: Bitmap, orientation: Int, area: Rect = Rect(0, 0, bitmap.width, bitmap.height)): Photo {
     val readable = if (bitmap.config == Bitmap.Config.HARDWARE) bitmap.copy(Bitmap.Config.ARGB_8888, false) else bitmap
+    val stored = asStored(readable)
     return Photo(area.width(), area.height(), orientation) { y, row ->
-        readable.getPixels(row, 0, row.size, area.left, area.top + y, row.size, 1)
+        stored.getPixels(row, 0, row.size, area.left, area.top + y, row.size, 1)
     }
+}
+
+/** Training saw the stored values, and getPixels would convert a Display P3 photo's. So this calls them sRGB. */
+private fun asStored(bitmap: Bitmap): Bitmap {
+    if (bitmap.config != Bitmap.Config.ARGB_8888 || bitmap.colorSpace?.isSrgb != false) return bitmap
+    val values = ByteBuffer.allocate(bitmap.byteCount).also(bitmap::copyPixelsToBuffer).apply { rewind() }
+    return Bitmap.createBitmap(bitmap.width, bitmap.height, Bitmap.Config.ARGB_8888).apply { copyPixelsFromBuffer(values) }
 }
 
 /** Decodes a large photo several times smaller, and still twice as large as the model's input. */
