@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 root=.venv/swift
-bash checks/debian13.sh $root amd64 swiftlang dash
+bash checks/debian13.sh $root amd64 swiftlang libc6-dev libstdc++-14-dev dash
 rm -rf $root/check
 mkdir -p $root/{check/library,proc,dev,tmp}
 cp checks/swift/*.swift $root/check

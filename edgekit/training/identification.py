@@ -40,7 +40,7 @@ _COMMON_NORMALISATIONS: list[Statistics] = [
     ((0.0,) * 3, (1 / 255,) * 3),
     ((0.485, 0.458, 0.408), (1 / 255,) * 3),  # Caffe's, which Keras keeps for ResNet and VGG
 ]
-_TITLES = {"weights": "Weights", "normalisation": "Normalisation", "framing": "The model sees"}
+_TITLES = "Weights", "Normalisation", "The model sees"
 
 
 class OtherClasses(EdgekitError):
@@ -97,6 +97,9 @@ def identify(sources: list[Source], data: TrainingData, shape: Shape, title: str
     reading = _best_reading(
         [list(models), list(statistics), list(framings)], measure, has_default=first.tensors is not None
     )
+    for title_of_choice, choice in zip(_TITLES, reading, strict=True):
+        log.info("%s: %s", title_of_choice, choice)
+    log.info("Read so, it gets %.1f%% of a sample right", measure(reading).top1)
     checked = balanced_sample(data.train, data.labels, _CHECKED_EACH * len(data.classes))
     order = _confirmed_order(logits(reading, checked), data.labels[checked], data.classes, bool(named), title)
     model, outputs = configured(reading), [named[output] for output in order] if named else order
@@ -171,13 +174,12 @@ def _best_reading(options: list[list[str]], measure: Callable[..., _Score], *, h
         return rival if not has_default or measure(rival).clearly_beats(measure(best)) else best
 
     with progress("Trying how the model must be fed", 1):
+        if has_default and measure(best).top1 == 100:  # nothing can beat that
+            return best
         # Together, since a wrong choice of one hides the right choice of the other.
         pairs = [_Reading(*pair, best.framing) for pair in product(options[0], options[1])]
         best = winner([best, *sorted(pairs, key=lambda reading: measure(reading, True).rank)[:_FINALISTS]])
         best = winner([best._replace(framing=framing) for framing in options[2]])
-    for field in _TITLES:
-        log.info("%s: %s", _TITLES[field], getattr(best, field))
-    log.info("Read so, it gets %.1f%% of a sample right", measure(best).top1)
     return best
 
 

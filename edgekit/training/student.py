@@ -222,6 +222,7 @@ class StudentTraining:
         """Called once the start has been measured."""
 
     def _refit_head(self) -> None:
+        self._fit_places()  # afresh, as training leaves it too sure of windows that straddle two things
         teacher = None if self._data.is_multilabel else self._teacher
         if teacher and self._recipe.losses.feature and self._history.teacher_dismissed_after is None:
             load = partial(model_inputs, self._data, self._device)

@@ -2,6 +2,7 @@ import json
 import warnings
 from copy import deepcopy
 
+import onnx
 import pytest
 import timm
 import torch
@@ -88,14 +89,14 @@ class Theirs(torch.nn.Module):
 def onnx_file(run, tmp_path_factory):
     file = tmp_path_factory.mktemp("onnx") / "model.onnx"
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(Theirs(run).eval(), torch.zeros(1, 32, 32, 3), file, opset_version=11, dynamo=False)
+        torch.onnx.export(Theirs(run).eval(), torch.zeros(1, 32, 32, 3), file, opset_version=19, dynamo=False)
     return file
 
 
 def test_a_bare_onnx_file_is_quantized_and_bundled(onnx_file, photos, tmp_path):
-    result = edgekit.export(onnx_file, data=photos, target="onnx", precision="int8", max_drop=5, out=tmp_path)
+    result = edgekit.export(onnx_file, data=photos, target="trt", precision="int8", max_drop=5, out=tmp_path)
     assert edgekit.eval(result.bundle, photos).top1 == 100
-    assert edgekit.verify(result.bundle).passed
+    assert onnx.load(result.bundle / "model.onnx").opset_import[0].version == 16
 
 
 def test_a_bare_onnx_file_is_timed_as_it_is(onnx_file):

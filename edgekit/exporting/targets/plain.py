@@ -1,17 +1,16 @@
 """The plain form, which programs other than edgekit's runtime expect, and other changes to a graph's start."""
 
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from edgekit.models.foreign.opsets import lowered
 from edgekit.runtime.arrays import INPUT
 
-_OPSET, _IR_VERSION = 13, 7  # what TensorRT 8.2 and OpenCV 4.5 read
-_DEFAULTS_ADDED_LATER = {"allowzero", "training_mode"}
+_OPSET = 13  # what TensorRT 8.2 reads
 
 
 def plain_form(model: onnx.ModelProto, takes_floats: bool) -> onnx.ModelProto:
@@ -29,7 +28,7 @@ def plain_form(model: onnx.ModelProto, takes_floats: bool) -> onnx.ModelProto:
     _, height, width, _ = (side.dim_value for side in model.graph.input[0].type.tensor_type.shape.dim)
     model.graph.input[0].CopyFrom(helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["batch", 3, height, width]))
     model.graph.ClearField("value_info")
-    return _in_old_opset(model)
+    return lowered(model, _OPSET) or model
 
 
 def change_normalisation(model: onnx.ModelProto, change: Callable[[Any, Any], Sequence[Any]]) -> None:
@@ -50,25 +49,3 @@ def _start_of(model: onnx.ModelProto) -> list[NodeProto]:
             chain, name = [*chain, node], node.output[0]
             break
     return chain
-
-
-def _in_old_opset(model: onnx.ModelProto) -> onnx.ModelProto:
-    """From 13 to 16, operators changed only by gaining types and optional attributes. ONNX's converter refuses."""
-    old = deepcopy(model)
-    old.graph.ClearField("node")
-    for node in map(deepcopy, model.graph.node):
-        if node.op_type == "HardSwish":
-            gate = helper.make_node("HardSigmoid", node.input, [f"{node.name}.gate"], f"{node.name}.gate", alpha=1 / 6)
-            old.graph.node.extend(
-                [gate, helper.make_node("Mul", [node.input[0], *gate.output], node.output, node.name)]
-            )
-            continue
-        for attribute in [each for each in node.attribute if each.name in _DEFAULTS_ADDED_LATER and not each.i]:
-            node.attribute.remove(attribute)
-        old.graph.node.append(node)
-    old.opset_import[0].version, old.ir_version = _OPSET, _IR_VERSION
-    try:
-        onnx.checker.check_model(old, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
-        return model
-    return old

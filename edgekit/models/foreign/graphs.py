@@ -9,10 +9,11 @@ from typing import Any
 import onnx
 import onnxruntime
 import torch
-from onnx import compose, helper, version_converter
+from onnx import compose, version_converter
 from torch import Tensor, nn
 
 from edgekit.models.backbones import PRETRAINED, BuiltSource, SavedHead
+from edgekit.models.foreign.opsets import lowered
 from edgekit.runtime.errors import EdgekitError, first_line
 
 AS_GRAPH = "graph:"  # starts the name of such a model
@@ -132,13 +133,13 @@ def frozen(backbone: nn.Module, name: str, example: Tensor) -> GraphBackbone:
 
 def _spliced(outer: onnx.ModelProto, inner: onnx.ModelProto, opset: int) -> onnx.ModelProto:
     """Where the inner graph's operators have no older form, the whole graph keeps its opset."""
-    outer.ClearField("opset_import")
-    try:
+    if inner.opset_import[0].version < opset:
         inner = version_converter.convert_version(inner, opset)
-        outer.opset_import.append(helper.make_opsetid("", opset))
-    except (RuntimeError, version_converter.ConvertError):
-        outer.opset_import.append(inner.opset_import[0])
-        outer.ir_version = max(outer.ir_version, inner.ir_version)
+    else:  # 17 is the first with layer normalisation
+        inner = lowered(inner, opset) or lowered(inner, min(17, inner.opset_import[0].version)) or inner
+    outer.ClearField("opset_import")
+    outer.opset_import.append(inner.opset_import[0])
+    outer.ir_version = max(outer.ir_version, inner.ir_version)
     name_nodes(inner)
     inside, nodes = compose.add_prefix(inner, "backbone/").graph, list(outer.graph.node)
     (position,) = [position for position, node in enumerate(nodes) if node.domain == _DOMAIN]
