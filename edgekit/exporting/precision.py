@@ -63,6 +63,8 @@ class Selection:
     file: ConvertedModel
     candidates: list[Candidate]
     sensitivity: dict[str, float]
+    outputs: Outputs  # of that file, for all views of the evidence
+    float_outputs: Outputs
 
 
 class TooInaccurate(EdgekitError):
@@ -125,7 +127,10 @@ class PrecisionSearch:
                 chosen.candidate.accuracy.drop + chosen.candidate.accuracy.drop_ci95,
             )
         chosen.candidate.conclude("chosen", f"chosen: {reason}")
-        return Selection(chosen.candidate, chosen.file, [entry.candidate for entry in self._tried], self._sensitivity)
+        candidates = [entry.candidate for entry in self._tried]
+        return Selection(
+            chosen.candidate, chosen.file, candidates, self._sensitivity, chosen.outputs, reference.outputs
+        )
 
     def _first_of(self, precisions: list[Precision]) -> _Entry:
         return next(filter(None, map(self._reach, precisions)), self._tried[0])

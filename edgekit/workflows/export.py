@@ -128,7 +128,7 @@ def export(
         search = prepare_search(opened, task, options, head_files, Path(scratch))
         search.device_timer = partial(_time_on, board, opened.preprocessing.shape) if board else None
         selection = search.decide(options.precision)
-        assessment = assess(opened, selection.file.open_runner(), search.evidence, goals, options.unknown_rate)
+        assessment = assess(opened, selection, search.evidence, goals, options.unknown_rate)
         selection = in_plain_form(selection, search) if plain else selection
         with staged(folder, MANIFEST) as staging:
             write_bundle(

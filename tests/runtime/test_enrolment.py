@@ -8,9 +8,10 @@ from samples import COLOURS, write_photos
 from scipy.stats import norm
 
 import edgekit
+from edgekit.exporting.assessment import _recentred
 from edgekit.runtime.arrays import Outputs
 from edgekit.runtime.scoring.forecast import forecast
-from edgekit.runtime.scoring.support import Scorer, Support, SupportSettings
+from edgekit.runtime.scoring.support import Scorer, Support, SupportSettings, unit
 
 NEW = {"white": (250, 250, 250), "yellow": (240, 230, 30)}
 
@@ -99,3 +100,11 @@ def test_the_documented_formula():
     probabilities = scorer.probabilities(Outputs(np.array([[0.75, 0.25]]), np.array([[4.0, 3.0]])))[0]
     logit = 10 * 0.96 + 0.8 / 2 - (10 - 7.5) * 0.8 - 3.6 * 0.8 - 1.2
     assert probabilities == pytest.approx(np.array([0.75, 0.25, np.exp(logit)]) / (1 + np.exp(logit)), abs=1e-5)
+
+
+def test_a_shift_that_int8_gives_all_embeddings_is_taken_out():
+    floats = unit(np.random.default_rng(0).normal(1, 1, (200, 16)))
+    shifted = floats + 0.3 * np.eye(16)[0]
+    support = Support(SupportSettings("cosine", 10, 0, 1), floats[:1], np.array([1]), floats.mean(0), np.zeros((1, 16)))
+    drifts = [np.linalg.norm(own.whitened(shifted).mean(0)) for own in (support, _recentred(support, shifted, floats))]
+    assert drifts[0] > 0.2 and drifts[1] < 1e-6
