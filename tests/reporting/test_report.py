@@ -123,10 +123,9 @@ def test_figures_that_were_not_held_out_are_marked(page, photos, tmp_path):
     torch.save(model.state_dict(), tmp_path / "test_resnet.pth")
     (tmp_path / "run").mkdir()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(importing, "_confirmed_order", lambda *_: [0, 1, 2])
-        importing.import_checkpoint(
-            tmp_path / "test_resnet.pth", photos, tmp_path / "run", architecture=None, size=32, label_column=None
-        )
+        patch.setattr("edgekit.training.identification._confirmed_order", lambda *_: [0, 1, 2])
+        description = importing.Description(size=32)
+        importing.import_model(str(tmp_path / "test_resnet.pth"), photos, tmp_path / "run", description, None)
     text = opened(page, edgekit.report(tmp_path / "run").run)
     assert "were not held out" in text and "This model has failed" in text
 

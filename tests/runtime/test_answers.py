@@ -13,6 +13,8 @@ import edgekit
 from edgekit.data.readers.layouts import find_splits
 from edgekit.runtime.answer_table import tabulated
 from edgekit.runtime.inputs.cells import as_cell, from_cell
+from edgekit.runtime.inputs.photos import Preprocessing
+from edgekit.runtime.inputs.video import frames
 from edgekit.runtime.prediction import Prediction
 
 
@@ -77,3 +79,15 @@ def test_a_live_source_is_answered_before_its_next_frame(bundle, photos):
 def test_a_predictor_opens_a_run(run, photos):
     predictor = edgekit.Predictor(run)
     assert predictor.classes[predictor.predict_one(photos / "test/red/0.jpg").probabilities.argmax()] == "red"
+
+
+def test_a_phones_turned_video_is_seen_upright(tmp_path):
+    stored = np.zeros((32, 64, 3), np.uint8)
+    stored[:, :32] = 255
+    with av.open(tmp_path / "turned.mp4", "w") as container:
+        stream = container.add_stream("mpeg4", 5, width=64, height=32)
+        stream.set_display_rotation(-90)  # a quarter turn clockwise brings the left half to the top
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(stored)), *stream.encode()])
+    (frame,) = frames(str(tmp_path / "turned.mp4"))
+    pixels = frame.pixels(Preprocessing(32, "stretch"))
+    assert pixels[:12].min() > 200 and pixels[20:].max() < 50

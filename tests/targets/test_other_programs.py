@@ -1,6 +1,8 @@
 """The plain form and the form for NPUs, in the programs that they are for."""
 
 import json
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -43,6 +45,9 @@ def test_opencv_gives_the_runtimes_answers(run, photos, tmp_path, precision):
     net = cv2.dnn.readNetFromONNX(str(bundle / "model.onnx"))
     net.setInput(planes)
     assert net.forward()[0] == pytest.approx(expected, abs=0.03)
+    shutil.copy(photos / "test/red/0.jpg", bundle / "photo.jpg")
+    code = re.search(r"```python\n(.*?)```", (bundle / "README.md").read_text("utf-8"), re.S)[1]
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=bundle, text=True).startswith("red ")
     assert edgekit.verify(bundle, data=photos / "test").passed and edgekit.eval(bundle, photos).top1 == 100
     with pytest.raises(edgekit.EdgekitError, match="without --plain"):
         edgekit.enroll(bundle, photos / "test", out=tmp_path / "more", replace=True)

@@ -190,7 +190,7 @@ def test_salience_finds_the_patches_that_the_photo_is_about():
 
 
 def test_the_whole_ladder_works_without_probabilities(runs, tmp_path, monkeypatch):
-    monkeypatch.setattr(finetuning, "_VIEWS", 32)
+    monkeypatch.setattr(finetuning, "_STEPS", 2)
     monkeypatch.setattr(Comparison, "within", lambda *_: False)
     with pytest.raises(edgekit.EdgekitError, match="--max-drop") as refusal:
         edgekit.export(runs("protonet"), target="onnx", precision="int8", out=tmp_path)

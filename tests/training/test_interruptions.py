@@ -63,7 +63,7 @@ def test_a_full_disk_at_any_write_loses_nothing(few_photos, tmp_path, monkeypatc
     def filling_open(path, mode="r", *arguments, **options):
         file = real_open(path, mode, *arguments, **options)
         place = path.parent if path.suffix == ".partial" else path  # those get a new name each time
-        if "w" in mode and place not in failed and not path.name.endswith((".json", ".txt", ".yaml")):
+        if {"w", "a"} & set(mode) and place not in failed and not path.name.endswith((".json", ".txt", ".yaml")):
             failed.add(place)
             file.close()
             raise OSError(errno.ENOSPC, "No space left on device")
