@@ -22,6 +22,7 @@ from edgekit.exporting.preparation import in_plain_form, prepare_search, write_s
 from edgekit.exporting.recall import RecallGoals, goals_by_class
 from edgekit.exporting.targets import Target
 from edgekit.exporting.targets.conversion import ConvertedModel
+from edgekit.exporting.webassembly import webassembly_timer
 from edgekit.models.foreign.libraries import MODULE, model_name
 from edgekit.remote.device import Device, reach
 from edgekit.reporting.records import is_outdated, record_export
@@ -126,7 +127,10 @@ def export(
         task = opened.task()
         head_files = write_score_graph(task, options, Path(scratch))
         search = prepare_search(opened, task, options, head_files, Path(scratch))
-        search.device_timer = partial(_time_on, board, opened.preprocessing.shape) if board else None
+        if board:
+            search.device_timer = partial(_time_on, board, opened.preprocessing.shape)
+        elif options.app and options.app.name == "web" and options.precision is None:
+            search.device_timer = webassembly_timer(opened.preprocessing.shape)
         selection = search.decide(options.precision)
         assessment = assess(opened, selection, search.evidence, goals, options.unknown_rate)
         selection = in_plain_form(selection, search) if plain else selection

@@ -143,3 +143,10 @@ def test_the_page_applies_thresholds(kind, page, open_demo, frames, mosaics, req
         expect(page.locator("#result")).to_be_visible()
         names = [expected.label] if expected.labels is None else expected.labels or ["No label"]
         assert sorted(page.inner_text("#label").split(", ")) == sorted(names)
+
+
+def test_webassemblys_timings_choose_the_precision(run, tmp_path):
+    result = edgekit.export(run, app="web", max_drop=100, out=tmp_path)
+    floating, integer = result.candidates
+    assert floating.timed_on == integer.timed_on == "WebAssembly in Node.js"
+    assert result.precision == ("int8" if integer.speedup >= 1.05 else "fp32")

@@ -120,6 +120,7 @@ def test_a_dismissed_teacher_and_the_command_that_measures_its_gain(page, photos
 
 def test_figures_that_were_not_held_out_are_marked(page, photos, tmp_path):
     model = timm.create_model("test_resnet", num_classes=3)
+    torch.nn.init.zeros_(model.fc.weight)  # so that it always gives one answer
     torch.save(model.state_dict(), tmp_path / "test_resnet.pth")
     (tmp_path / "run").mkdir()
     with pytest.MonkeyPatch.context() as patch:
