@@ -19,7 +19,7 @@ from edgekit.training.inference import Inference
 from edgekit.training.teacher.plans import TeacherPlan
 from edgekit.training.teacher.suggestions import cached_features, suggest
 
-_DRAWS, _FIRST_EACH, _ROUNDS, _SIZE = 10, 2, 8, 154
+_DRAWS, _FIRST_EACH, _ROUNDS, _SIZE = 10, 2, 14, 154
 
 
 def labelling_table(data: Path) -> str:

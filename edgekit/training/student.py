@@ -23,7 +23,7 @@ from edgekit.methods.distillation import Distillation
 from edgekit.models.backbones import RANDOM
 from edgekit.models.classifier import Classifier, placed
 from edgekit.models.freezing import freeze_depthwise, freeze_until_stride
-from edgekit.models.heads import blend_rows
+from edgekit.models.heads import blend_rows, fit_discriminant
 from edgekit.models.norms import recentre
 from edgekit.runtime.arrays import Indices, Shape
 from edgekit.runtime.inputs.labels import class_spellings
@@ -229,6 +229,17 @@ class StudentTraining:
             features = apply(self._student.features, load, self._known()[0][:_PHOTOS_FOR_SCALE], self._compute)
             labels = torch.from_numpy(teacher.known_labels)
             self.method.add_teacher_prototypes(features, teacher.features(teacher.known_rows), labels)
+        elif self._data.fresh is not None and self._teacher is None and not self._data.is_multilabel:
+            self._add_closed_form_head()
+
+    def _add_closed_form_head(self) -> None:
+        """In a continued run, this second opinion takes the place of the teacher's prototypes."""
+        (rows, labels), head = self._known(), self._student.head
+        features = apply(self._student.features, partial(model_inputs, self._data, self._device), rows, self._compute)
+        weight, bias = (value.detach().cpu().clone() for value in (head.weight, head.bias))
+        fit_discriminant(head, features, torch.from_numpy(labels), shrinkage=0.7)
+        blend_rows(head, features[:_PHOTOS_FOR_SCALE], list(range(len(bias))), weight, bias)
+        self.final_features = TrainFeatures(rows, features)
 
     def _known(self) -> tuple[Indices, Indices]:
         """Rows with their labels, the teacher's sure guesses included. Any prefix is class-balanced."""

@@ -38,7 +38,6 @@ def continued(run: Path) -> tuple[Path, dict[str, Any]]:
             "minutes": None,
             "epochs": "auto",
             "min_epochs": min(train.min_epochs, _MOST_EPOCHS),
-            "start_size": 1,
             "lr": min(rate, _MOST_RATE) if train.lr == "auto" else train.lr,
             "head_lr": min(train.head_lr, _MOST_HEAD_RATE),
         },
