@@ -3,9 +3,9 @@ PYTHON38 ?= python3.8
 PYTHON310 ?= python3.10
 BIN := .venv/bin
 
-.PHONY: demo test lint wheel-check swift-check android-check jetpack-check
+.PHONY: demo test lint docs wheel-check swift-check android-check jetpack-check
 
-demo: .venv/installed
+demo: .venv/edgekit-installed
 	$(BIN)/edgekit demo
 
 test: .venv/installed
@@ -16,6 +16,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
 
 wheel-check: .venv/installed
 	bash .ci/wheel-check
@@ -52,7 +55,12 @@ jetpack-check: .venv/installed .venv/jetpack5/installed .venv/jetpack6/installed
 	.venv/py38/bin/pip install numpy pillow onnxruntime
 	touch $@
 
-.venv/installed: pyproject.toml
+.venv/edgekit-installed: pyproject.toml
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -e .
+	touch $@
+
+# With the test tools and every converter.
+.venv/installed: .venv/edgekit-installed
 	$(BIN)/pip install -e ".[dev]"
 	touch $@

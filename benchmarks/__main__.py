@@ -3,11 +3,16 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import deployment, field, papers
+from benchmarks import deployment, field
 from benchmarks.compare import ROWS, TIERS, Comparison, with_few_photos
+from benchmarks.epanet import ROWS as EPANET_ROWS
+from benchmarks.epanet import coarse_groups, epanet_table
+from benchmarks.episodic import PEER, Ablation
+from benchmarks.episodic import ROWS as EPISODIC_ROWS
 from benchmarks.gpu import gpu_table
 from benchmarks.growth import Growth
 from benchmarks.labelling import labelling_table
+from benchmarks.masks import mask_overlap
 from benchmarks.multilabel import multilabel_table
 from benchmarks.quantization import STUDENTS, quantization_table
 from benchmarks.records import markdown
@@ -70,30 +75,43 @@ def quantization(
 def episodic(
     data: Annotated[Path, typer.Argument(help="A folder with base/, val/ and novel/.")],
     work: Work = Path("runs/benchmarks"),
-    minutes: float = 3,
+    episodes: int = 4000,
+    pretrained: bool = False,
+    seeds: int = 3,
     only: Only = None,
     assignments: Set = None,
 ) -> None:
-    """ProtoNet, RSaD with its ablations, and FFSNet from scratch, in equal time."""
-    print(papers.episodic_table(data, work, minutes, only, parse_assignments(assignments or [])))
+    """ProtoNet beside easyfsl's, and RSaD and FFSNet with and without their parts."""
+    ablation = Ablation(data, work, episodes, pretrained, parse_assignments(assignments or []))
+    print(ablation.table(only or [*([] if pretrained else [PEER]), *EPISODIC_ROWS], seeds))
 
 
 @app.command()
-def epanet(data: Folder, work: Work = Path("runs/benchmarks"), only: Only = None, assignments: Set = None) -> None:
+def epanet(
+    data: Folder,
+    work: Work = Path("runs/benchmarks"),
+    coarse: Annotated[bool, typer.Option(help="Merge grocery's products into its 11 largest groups.")] = False,
+    seeds: int = 3,
+    only: Only = None,
+    assignments: Set = None,
+) -> None:
     """The student alone, with PAM, with SAD and with KL."""
-    print(papers.epanet_table(data, work, only, parse_assignments(assignments or [])))
+    data = coarse_groups(data, work) if coarse else data
+    print(epanet_table(data, work, only or EPANET_ROWS, seeds, parse_assignments(assignments or [])))
 
 
 @app.command()
 def masks(data: Annotated[Path, typer.Argument(help="A folder with photos/ and trimaps/.")]) -> None:
     """How well the default foreground masks match Oxford-IIIT Pet trimaps."""
-    print(papers.mask_overlap(data))
+    print(mask_overlap(data))
 
 
 @app.command()
-def fewshot(data: Folder, work: Work = Path("runs/benchmarks"), assignments: Set = None) -> None:
-    """The fewshot recipe without every fourth class, and its INT8 bundle on those."""
-    print(deployment.fewshot_table(data, work, parse_assignments(assignments or [])))
+def fewshot(
+    data: Folder, work: Work = Path("runs/benchmarks"), recipe: str = "fewshot", assignments: Set = None
+) -> None:
+    """A few-shot recipe's INT8 bundle, on classes that it never saw."""
+    print(deployment.fewshot_table(data, work, recipe, parse_assignments(assignments or [])))
 
 
 @app.command()

@@ -10,7 +10,7 @@ from typing import Any
 import matplotlib.figure
 
 import edgekit
-from benchmarks.records import link, markdown, recorded, timed_module
+from benchmarks.records import link, markdown, over_seeds, recorded, timed_module
 from benchmarks.stock import PEERS
 from edgekit.data.readers.layouts import find_splits
 
@@ -48,7 +48,7 @@ class Comparison:
 
     def table(self) -> str:
         rows = [
-            [_title(row), len(runs), *(_summary(runs, *column) for column in _COLUMNS)]
+            [_title(row), len(runs), *(_summary(runs, key) for key in ("seconds", "top1", "export_seconds"))]
             for row, runs in self.results().items()
         ]
         return markdown([f"`{self.data.name}`", "Seeds", "Seconds", "Top-1", "Export, seconds"], rows)
@@ -98,14 +98,9 @@ def with_few_photos(data: Path, work: Path, shots: int) -> Path:
     return out
 
 
-_COLUMNS = [("seconds", 0), ("top1", 1), ("export_seconds", 0)]
-
-
-def _summary(runs: list[dict[str, Any]], key: str, digits: int) -> str:
-    """The mean and, for an accuracy of several seeds, the range."""
+def _summary(runs: list[dict[str, Any]], key: str) -> str:
     values = [run[key] for run in runs if key in run]
-    spread = f" ({min(values):.1f} to {max(values):.1f})" if digits and len(values) > 1 else ""
-    return f"{mean(values):.{digits}f}{spread}" if values else ""
+    return "" if not values else over_seeds(values) if key == "top1" else f"{mean(values):.0f}"
 
 
 def _name(row: str) -> str:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import mean
 from time import monotonic
 from typing import Any
 
@@ -47,3 +48,8 @@ def link(source: Path, out: Path, names: Sequence[str]) -> None:
     for name in names:
         if not (out / name).exists():
             (out / name).symlink_to((source / name).resolve())
+
+
+def over_seeds(values: Sequence[float]) -> str:
+    """The mean and, for several seeds, the range."""
+    return f"{mean(values):.1f}" + (f" ({min(values):.1f} to {max(values):.1f})" if len(values) > 1 else "")

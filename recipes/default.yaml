@@ -57,7 +57,8 @@ losses:                 # weights; 0 turns a loss off
   kd: 0.5               # softened logits
   dkd: 0                # decoupled KD
   dist: 0               # correlation of probabilities
-  sad: 0                # squared difference of probabilities
+  sad: 0                # EPANet-KD's softened alignment
+  sad_distance: squared # between probabilities: squared, l1 or cosine; or logits, their squared difference
   sad_reduction: mean   # over the classes, or sum
   soft_ce: 0            # cross-entropy with the teacher's probabilities
   feature: 16           # pooled features

@@ -1,16 +1,8 @@
-description: Tiny images whose left and right differ, such as the demo's digits. About a minute.
+description: The fast tier on small pictures, as the demo uses it.
 extends: fast
-data:
-  fit: crop
-  margin: 0
 teacher:
-  size: 56
-  tune_epochs: 1
+  size: 112
 student:
-  size: 64
-augment:
-  min_crop: 0.75
-  flip: false
-  cutmix: 0
+  size: 96
 train:
-  epochs: 6
+  min_epochs: 8

@@ -1,12 +1,7 @@
-description: PAM and softened alignment, from a ResNet-50 to a MobileNetV4. Runs on a CPU.
+description: PAM and softened alignment, from DINOv2-S to a MobileNetV4. Runs on a CPU.
 extends: fast
 adapt: false
 teacher:
-  model: resnet50.a1_in1k
-  size: 160
-  attention: pam
-  tune_epochs: 3
-  tune_lr: 1.0e-3
   dismiss: false
 student:
   size: 160

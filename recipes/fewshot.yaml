@@ -1,23 +1,7 @@
-description: DINOv2-S's embedding in a MobileNetV3-large, for classes that are enrolled later. The best few-shot recipe.
-method: fewshot
-teacher:
-  size: 140
-  tune_epochs: 0        # tuning to the base classes would cost what it knows of others
-  dismiss: false
+description: DINOv2-S with a whitened embedding, for classes that are enrolled later. The most accurate few-shot recipe.
+extends: fewshot-fast   # whose teacher and losses serve when --student or --latency picks another model
+data:
+  margin: 0
 student:
-  model: mobilenetv3_large_100.ra_in1k
-  size: 224
-augment:
-  cutmix: 0
-losses:
-  ce: 0
-  local: 0
-  kd: 0
-  patch: 24
-train:                  # short and gentle: the pretrained features are most of what generalizes
-  epochs: 5
-  start_size: 1
-  lr: 2.5e-4
-  head_lr: 5.0e-4
-episodes:
-  shot: 1
+  model: vit_small_patch14_dinov2.lvd142m
+  size: 154

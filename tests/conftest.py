@@ -1,11 +1,15 @@
 import os
 import shutil
+import sys
 
 import pytest
 from hypothesis import settings
 from samples import HUES, TINY, write_frames, write_mosaics, write_photos
+from simulated_gpu import SimulatedDriver, simulated_tensorrt
 
 import edgekit
+from edgekit.runtime.engines.trt import cuda
+from edgekit.runtime.engines.trt.session import find_tensorrt
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -99,3 +103,17 @@ def page():
     camera = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=camera) as browser:
         yield browser.new_page(viewport={"width": 390, "height": 844})
+
+
+@pytest.fixture
+def simulate(monkeypatch, tmp_path):
+    def install(version="8.5.2.2", **options):
+        driver = SimulatedDriver(**options)
+        monkeypatch.setitem(sys.modules, "tensorrt", simulated_tensorrt(version, driver))
+        monkeypatch.setattr(cuda, "_load_driver", lambda: driver)
+        find_tensorrt.cache_clear()
+        return driver
+
+    monkeypatch.setenv("EDGEKIT_CACHE", str(tmp_path / "cache"))
+    yield install
+    find_tensorrt.cache_clear()

@@ -80,7 +80,11 @@ def command(*arguments, cwd=None):
 def loss_of(loss, student, teacher, labels=None, **settings):
     """One of edgekit's losses, on bare logits."""
     target = Targets(labels, None, teacher)
-    return loss(SimpleNamespace(logits=student), target, SimpleNamespace(**{"temperature": 1} | settings))
+    return loss(
+        SimpleNamespace(logits=student),
+        target,
+        SimpleNamespace(**{"temperature": 1, "sad_distance": "squared"} | settings),
+    )
 
 
 def write_frames(folder, counts, seed=0):

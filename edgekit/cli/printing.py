@@ -255,7 +255,12 @@ def _percent(value: float | None) -> str:
 
 def demo(result: DemoResult) -> str:
     parts = (distill(result.distill), export(result.export), evaluation(result.eval), verification(result.verify))
-    return "\n\n".join([*parts, bench([result.bench])])
+    labels, more = result.distill.train_count, result.distill.unlabeled_count
+    rows = [
+        [f"Without a teacher, from {labels} labelled pictures", f"{result.alone.top1:.1f}%"],
+        [f"With the teacher, which also labels {more} more", f"{result.eval.top1:.1f}%"],
+    ]
+    return "\n\n".join([*parts, bench([result.bench]), f"The same student on the test pictures:\n{table(rows)}"])
 
 
 def recipes(listings: list[Listing]) -> str:

@@ -1,4 +1,4 @@
-"""Writing a bundle around the model that the verdict chose. docs/formats.md describes it."""
+"""Writing a bundle around the model that the verdict chose. docs/reference/formats.md describes it."""
 
 from dataclasses import asdict, replace
 from pathlib import Path

@@ -72,6 +72,12 @@ class ExportOptions:
         )
 
     @property
+    def may_choose_int8(self) -> bool:
+        if self.precision:
+            return self.precision == "int8"
+        return "int8" in self.profile.prefer or bool(self.profile.hardware)
+
+    @property
     def opset(self) -> int:
         """For tracing. The plain form avoids 17, whose layer normalisation has no older spelling."""
         return min(self.target.converter.opset_for(self.profile), 16 if self.plain else 20)

@@ -55,11 +55,17 @@ def write_score_graph(task: Task, options: ExportOptions, scratch: Path) -> list
 
 
 def prepare_search(
-    run: Run, task: Task, options: ExportOptions, head_files: list[Path], scratch: Path
+    run: Run,
+    task: Task,
+    options: ExportOptions,
+    head_files: list[Path],
+    scratch: Path,
+    is_timed_elsewhere: bool = False,
 ) -> PrecisionSearch:
     target, model = options.target, task.deployed(run.document.temperature)
     min_crop = 0.7 if run.preprocessing.fit == "crop" else 1  # a view must keep its label
-    views = ViewSettings(run.preprocessing, AugmentSettings(min_crop=min_crop, flip=run.document.flip, colour=0.1))
+    augment = AugmentSettings(min_crop=min_crop, flip=run.document.flip, colour=0.1)
+    views = ViewSettings(run.preprocessing, augment, with_copies=is_timed_elsewhere or options.may_choose_int8)
     in_torch = TorchRunner(model, torch.device("cpu"))
     scorer = Scorer(run.support, _open_head(target, head_files) if head_files else None)
     evidence = replace(

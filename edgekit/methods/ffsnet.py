@@ -4,6 +4,8 @@ A local score matches each place of the query with the few support places that r
 from a relation network. Their mean decides.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -12,7 +14,7 @@ from edgekit.methods.episodic import Head
 from edgekit.runtime.errors import EdgekitError
 from edgekit.settings.recipe import FfsnetSettings
 
-_WIDTH = 64
+_WIDTH, _SMALLEST_UNPADDED = 64, 10
 
 
 class FusedSimilarity(Head):
@@ -68,17 +70,20 @@ class Relation(nn.Module):
 
     def __init__(self, channels: int, side: int) -> None:
         super().__init__()
-        last_side = ((side - 2) // 2 - 2) // 2
+        padding = int(side < _SMALLEST_UNPADDED)  # a pretrained backbone's maps are coarse
+        shrink = 2 - 2 * padding
+        last_side = ((side - shrink) // 2 - shrink) // 2
         if last_side < 1:
-            raise EdgekitError(f"FFSNet needs feature maps of 10x10 or more, not {side}x{side}. Raise --size.")
+            raise EdgekitError(f"FFSNet needs feature maps of 4x4 or more, not {side}x{side}. Raise --size.")
         # The first convolution is split in two, so that it runs once for each map and not once for each pair.
-        self.of_query, self.of_prototype = nn.Conv2d(channels, _WIDTH, 3), nn.Conv2d(channels, _WIDTH, 3, bias=False)
+        conv = partial(nn.Conv2d, out_channels=_WIDTH, kernel_size=3, padding=padding)
+        self.of_query, self.of_prototype = conv(channels), conv(channels, bias=False)
         self.rest = nn.Sequential(
-            *(nn.BatchNorm2d(_WIDTH), nn.MaxPool2d(2), nn.ReLU(), nn.Conv2d(_WIDTH, _WIDTH, 3)),
+            *(nn.BatchNorm2d(_WIDTH), nn.MaxPool2d(2), nn.ReLU(), conv(_WIDTH)),
             *(nn.BatchNorm2d(_WIDTH), nn.MaxPool2d(2), nn.ReLU(), nn.Flatten()),
             *(nn.Linear(_WIDTH * last_side**2, 8), nn.ReLU(), nn.Linear(8, 1), nn.Sigmoid()),
         )
-        self._pair_shape = (_WIDTH, side - 2, side - 2)
+        self._pair_shape = (_WIDTH, side - shrink, side - shrink)
 
     def forward(self, queries: Tensor, prototypes: Tensor) -> Tensor:
         pairs = self.of_query(queries)[:, None] + self.of_prototype(prototypes)

@@ -50,13 +50,18 @@ def dist(student: StudentOutputs, target: Targets, settings: LossSettings) -> Te
 
 
 def sad(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tensor:
-    """EPANet-KD's softened alignment, eq. 4 to 6: the squared difference of the two softmaxes.
+    """EPANet-KD's softened alignment, eq. 4 to 6: a distance between the two softened distributions.
 
-    A reconstruction of low confidence: the paper names both outputs, the softmax and the number of classes.
+    The paper names both outputs, the softmax and the number of classes, so the distance is a reconstruction.
     """
-    ours, theirs = ((logits / settings.temperature).softmax(1) for logits in (student.logits, target.logits))
-    squares = (ours - theirs).square()
-    return squares.mean() if settings.sad_reduction == "mean" else squares.sum(1).mean()
+    ours, theirs = ((logits / settings.temperature).log_softmax(1) for logits in (student.logits, target.logits))
+    if settings.sad_distance == "cosine":
+        return cosine_distance(ours.exp(), theirs.exp())
+    if settings.sad_distance == "logits":  # less the shift that a softmax ignores
+        gaps = (ours - theirs - (ours - theirs).mean(1, keepdim=True)).square()
+    else:
+        gaps = (ours.exp() - theirs.exp()).abs() ** (1 if settings.sad_distance == "l1" else 2)
+    return gaps.mean() if settings.sad_reduction == "mean" else gaps.sum(1).mean()
 
 
 def soft_ce(student: StudentOutputs, target: Targets, settings: LossSettings) -> Tensor:

@@ -21,6 +21,8 @@ class HighlightAndSummarize(Head):
         self.temperature = nn.Parameter(torch.tensor(10.0))  # cosines alone would cap 5-way confidence at 0.65
         if options.head != "none":
             self.to_query, self.to_key = (nn.Linear(channels, channels, bias=False) for _ in range(2))
+            for layer in (self.to_query, self.to_key):  # so that places start out matched by their plain likeness
+                nn.init.eye_(layer.weight)
         if options.head == "cross-attention":
             self.to_value = nn.Linear(channels, channels, bias=False)
 

@@ -38,9 +38,18 @@ _MIT_NAMES = (
 )
 
 
+class _PooledBlock(nn.Sequential):
+    def forward(self, maps: Tensor) -> Tensor:
+        conv, norm, relu, pool = self
+        maps = norm(conv(maps))
+        # The result is the same. Training is faster after pooling, and engines fuse a convolution with its ReLU.
+        pooled: Tensor = relu(pool(maps)) if self.training else pool(relu(maps))
+        return pooled
+
+
 def conv_block(inputs: int, outputs: int, padding: int, pool: bool) -> nn.Sequential:
     layers = [nn.Conv2d(inputs, outputs, 3, padding=padding), nn.BatchNorm2d(outputs), nn.ReLU()]
-    return nn.Sequential(*layers, *([nn.MaxPool2d(2)] if pool else []))
+    return _PooledBlock(*layers, nn.MaxPool2d(2)) if pool else nn.Sequential(*layers)
 
 
 class _Residual(nn.Module):

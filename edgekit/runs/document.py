@@ -1,4 +1,4 @@
-"""A run's run.json. docs/formats.md describes it."""
+"""A run's run.json. docs/reference/formats.md describes it."""
 
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version

@@ -115,6 +115,7 @@ class LossSettings(Strict):
     soft_ce: float = _loss(needs_teacher=True, trains_head=True)
     feature: float = _loss(needs_teacher=True, trains_head=False)
     patch: float = _loss(needs_teacher=True, trains_head=False)
+    sad_distance: Literal["squared", "l1", "cosine", "logits"]
     sad_reduction: Literal["mean", "sum"]
     temperature: PositiveFloat
     label_smoothing: Share

@@ -54,6 +54,7 @@ class Comparison:
 class ViewSettings(NamedTuple):
     preprocessing: Preprocessing
     augment: AugmentSettings
+    with_copies: bool = True  # augmented ones, which make a small loss measurable
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Evidence:
         borrowed = min(max(_FEWEST_PHOTOS - val_count, 0), len(sample.train_pixels) // 3)
         spare, lent = np.split(sample.train_pixels, [len(sample.train_pixels) - borrowed])
         photos = np.concatenate([sample.val_pixels, prepared(lent, settings.preprocessing)])
-        rounds = min(math.ceil(_VIEWS_WANTED / len(photos)), _MOST_VIEWS_EACH)
+        rounds = min(math.ceil(_VIEWS_WANTED / len(photos)), _MOST_VIEWS_EACH) if settings.with_copies else 1
         torch.manual_seed(0)
         views = [as_pixels(random_views(as_images(photos), size, settings.augment).images) for _ in range(rounds - 1)]
         return cls(

@@ -16,6 +16,7 @@ from edgekit.data.episodes import Episodes
 from edgekit.evaluation.metrics import Validation
 from edgekit.methods.episodic import FewShotModel
 from edgekit.methods.rsad import saliency_guidance
+from edgekit.models.backbones import RANDOM
 from edgekit.models.classifier import placed
 from edgekit.runtime.arrays import Indices, Pixels
 from edgekit.runtime.logs import log
@@ -27,6 +28,7 @@ from edgekit.training.student import learning_rate
 from edgekit.training.timekeeping import closing_seconds
 
 _PRETRAINING_SHARE = 0.3  # of a time budget
+_NEW_HEAD_RATE = 10  # times the learning rate of a pretrained backbone
 _CLOSING_VALIDATIONS = 4  # what the last epoch's validation and writing the run take together
 
 
@@ -114,15 +116,18 @@ class EpisodicTraining:
         epochs = int(settings.epochs)
         frozen = peer is not None and recipe.rsad.guidance == "frozen"
 
-        def on_episodes(name: str, losses: BatchLosses, *learners: nn.Module | None) -> _Phase:
-            parameters = [p for learner in learners if learner for p in learner.parameters()]
+        def on_episodes(name: str, losses: BatchLosses, *learners: FewShotModel | None) -> _Phase:
+            rate = learning_rate(settings, model.classifier)
+            head_rate = rate * (1 if model.classifier.source.weights == RANDOM else _NEW_HEAD_RATE)
+            groups = [
+                ([p for learner in learners if learner for p in learner.classifier.parameters()], rate),
+                ([p for learner in learners if learner for p in learner.head.parameters()], head_rate),
+            ]
             return _Phase(
                 name,
                 losses=losses,
                 batches=lambda random: self._episodes.draw(recipe.episodes.per_epoch, random),
-                optimizer=lambda: adamw(
-                    [(parameters, learning_rate(settings, model.classifier))], settings.weight_decay
-                ),
+                optimizer=lambda: adamw(groups, settings.weight_decay),
                 schedule=Schedule(epochs, recipe.seed, settings.decay),
                 time_share=1 - _PRETRAINING_SHARE,
             )

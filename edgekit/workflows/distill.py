@@ -40,7 +40,7 @@ from edgekit.training.tracking import TENSORBOARD_FOLDER, check_tensorboard, log
 from edgekit.workflows.budgets.choice import budgeted_settings
 from edgekit.workflows.budgets.latency import milliseconds
 from edgekit.workflows.continuing import continued, earlier_sides, sides_of
-from edgekit.workflows.trainers import TrainingJob, train_by_distillation, train_on_episodes
+from edgekit.workflows.trainers import TrainingJob, train
 
 _UNFINISHED = (RESUME_FOLDER, TENSORBOARD_FOLDER)
 _WITHOUT_EFFECT_ON_WEIGHTS = ("data.path", "data.unlabeled", "train.tensorboard", "description", "report")
@@ -223,7 +223,7 @@ def _check_student(student: Classifier) -> None:
 
 
 def _train_and_save(job: TrainingJob, folder: Path, started: float) -> DistillResult:
-    job, metrics, diagnostics = (train_on_episodes if job.recipe.on_episodes else train_by_distillation)(job)
+    job, metrics, diagnostics = train(job)
     data, recipe = job.data, job.recipe
 
     def save() -> Metrics:
@@ -262,7 +262,7 @@ def _train_and_save(job: TrainingJob, folder: Path, started: float) -> DistillRe
         teacher_val_top1=saved.teacher.val_top1 if saved.teacher else None,
         teacher_dismissed_after=saved.teacher_dismissed_after,
         closer_recipe=_closer_recipe(recipe, saved),
-        epochs=saved.epochs[-1].number,
+        epochs=saved.epochs[-1].number if saved.epochs else 0,
         seconds=round(seconds, 1),
     )
 

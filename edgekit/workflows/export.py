@@ -126,7 +126,7 @@ def export(
         goals = goals_by_class(options.recall, opened)
         task = opened.task()
         head_files = write_score_graph(task, options, Path(scratch))
-        search = prepare_search(opened, task, options, head_files, Path(scratch))
+        search = prepare_search(opened, task, options, head_files, Path(scratch), is_timed_elsewhere=bool(board))
         if board:
             search.device_timer = partial(_time_on, board, opened.preprocessing.shape)
         elif options.app and options.app.name == "web" and options.precision is None:

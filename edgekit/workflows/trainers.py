@@ -1,6 +1,7 @@
-"""The two ways in which `distill` trains a task's model: by distillation, and on episodes."""
+"""The ways in which `distill` trains a task's model: by distillation, on episodes, or in closed form."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple, cast
 
@@ -9,10 +10,13 @@ import torch
 from edgekit import distributed
 from edgekit.data.dataset import TrainingData
 from edgekit.data.loading import with_preprocessing
+from edgekit.data.splits import balanced_sample
 from edgekit.evaluation.metrics import Validation
 from edgekit.models.backbones import RANDOM
 from edgekit.models.classifier import Classifier, placed
+from edgekit.models.heads import fit_whitening
 from edgekit.models.sources import find_source
+from edgekit.progress import progress
 from edgekit.reporting.diagnostics import diagnose, mask_pictures
 from edgekit.runs.document import Metrics, TeacherRecord
 from edgekit.runtime.errors import EdgekitError
@@ -25,7 +29,7 @@ from edgekit.tasks.fewshot.task import FewShot
 from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.compute import Compute, pick_compute
 from edgekit.training.episodic import EpisodicTraining
-from edgekit.training.inference import Inference
+from edgekit.training.inference import Inference, apply, model_inputs
 from edgekit.training.saliency import foreground_masks
 from edgekit.training.screening import Screening
 from edgekit.training.student import StudentTraining, learning_rate
@@ -34,6 +38,7 @@ from edgekit.training.teacher.outputs import TeacherOutputs
 from edgekit.training.teacher.plans import TeacherPlan
 from edgekit.training.transformer import TransformerTraining, for_last_blocks, tunes_last_blocks
 
+_PHOTOS_FOR_WHITENING = 1500
 _RELEARNING_RATE = 4  # times the recipe's learning rate
 _TEACHER_SHARE = 0.5  # the most of a time budget that the teacher may take
 
@@ -85,7 +90,29 @@ class Trained(NamedTuple):
     diagnostics: dict[str, Any]
 
 
-def train_by_distillation(job: TrainingJob) -> Trained:
+def train(job: TrainingJob) -> Trained:
+    if job.recipe.on_episodes:
+        return _train_on_episodes(job)
+    if job.recipe.method == "fewshot" and job.plan is None:
+        return _whiten_embedding(job)
+    return _train_by_distillation(job)
+
+
+def _whiten_embedding(job: TrainingJob) -> Trained:
+    """The student is the teacher itself. Training on the base classes would cost what it knows of others."""
+    data, student = job.data, placed(job.task.classifier, job.device).eval()
+    rows = balanced_sample(data.train, data.labels, max(_PHOTOS_FOR_WHITENING, 4 * len(data.classes)))
+    compute = pick_compute(job.device, job.recipe.train.precision)
+    with progress("Embedding the base classes", 1):
+        features = apply(student.features, partial(model_inputs, data, job.device), rows, compute)
+    whitening = torch.nn.Linear(features.shape[1], features.shape[1])
+    fit_whitening(whitening, features, torch.from_numpy(data.labels[rows]))
+    job.task.use_projection(whitening.to(job.device))
+    top1 = job.validate(Compute(job.device)).top1
+    return Trained(job, job.metrics(History(), top1), {})
+
+
+def _train_by_distillation(job: TrainingJob) -> Trained:
     fitting = TeacherFitting(job.data, Inference(job.device, job.recipe.train.precision))
     job = replace(job, plan=_plan_within_budget(job, fitting))
     job = _adapted(job, fitting) if job.recipe.adapt and METHODS[job.recipe.method].offers("adapt") else job
@@ -110,7 +137,7 @@ def train_by_distillation(job: TrainingJob) -> Trained:
     return Trained(job, job.metrics(history, history.epochs[-1].val_top1 or 0.0, record), diagnostics)
 
 
-def train_on_episodes(job: TrainingJob) -> Trained:
+def _train_on_episodes(job: TrainingJob) -> Trained:
     recipe, student, peer, masks = job.recipe, job.task.classifier, None, None
     if recipe.needs_masks:
         source = find_source("peer", recipe.rsad.peer, recipe.student.weights) if recipe.rsad.peer else student.source

@@ -1,4 +1,4 @@
-"""Runs and bundles as earlier releases wrote them. docs/formats.md says how the archives were made."""
+"""Runs and bundles as earlier releases wrote them. docs/reference/formats.md says how the archives were made."""
 
 import json
 import tarfile

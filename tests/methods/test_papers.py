@@ -186,3 +186,56 @@ def test_ffsnet_counts():
     fused = head("ffsnet", model.map_shape)
     assert model.map_shape == (64, 19, 19)
     assert (count(model.backbone), count(fused.relation), count(fused.phi)) == (113_088, 115_601, 4_224)
+
+
+def cosine(one, other):
+    return float(one @ other / (one.norm() * other.norm()))
+
+
+@torch.no_grad()
+def test_rhs_equals_a_loop_over_its_equations():
+    torch.manual_seed(0)
+    rhs, queries, prototypes = head("rsad", (4, 2, 3)), torch.randn(2, 4, 6), torch.randn(3, 4, 6)
+    w_q, w_k = (torch.nn.init.normal_(layer.weight) for layer in (rhs.to_query, rhs.to_key))
+
+    def summary(places):
+        return sum(places) / len(places) + torch.stack(places).max(0).values
+
+    def score(query, prototype):
+        keys, refined = [w_k @ place for place in prototype.T], []
+        for own, asked in zip(prototype.T, query.T, strict=True):
+            powers = [math.exp(cosine(w_q @ asked, key)) for key in keys]
+            refined.append(own + sum(power / sum(powers) * key for power, key in zip(powers, keys, strict=True)))
+        return 10 * cosine(summary(list(query.T)), summary(refined))
+
+    expected = tensor([[score(query, prototype) for prototype in prototypes] for query in queries])
+    assert torch.allclose(rhs(queries.flatten(1), prototypes.flatten(1)), expected, atol=1e-4)
+
+
+@torch.no_grad()
+def test_the_local_score_equals_a_loop_over_its_equations():
+    torch.manual_seed(0)
+    fused, queries, prototypes = head("ffsnet", (8, 4, 4)).eval(), torch.randn(2, 8, 4, 4), torch.randn(3, 8, 4, 4)
+
+    def places(maps):
+        return list(zip(maps.flatten(1).T, fused.phi(maps[None])[0].flatten(1).T, strict=True))
+
+    support = [(label, *place) for label, prototype in enumerate(prototypes) for place in places(prototype)]
+    expected = torch.zeros(2, 3)
+    for row, query in enumerate(queries):
+        for plain, projected in places(query):
+            matches = [(cosine(projected, other), cosine(plain, own), label) for label, own, other in support]
+            best = sorted(matches, reverse=True)[:3]
+            for attention, similarity, label in best:
+                expected[row, label] += attention / sum(match[0] for match in best) * similarity / 16
+    assert torch.allclose(fused._scores(queries.flatten(1), prototypes.flatten(1))["local"], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("distance", "expected"),
+    [("squared", 0.18), ("l1", 0.6), ("cosine", 1 - 0.5 / math.sqrt(0.5 * 0.68)), ("logits", 2 * math.log(2) ** 2)],
+)
+def test_the_readings_of_sad(distance, expected):
+    student, teacher = tensor([[3.0, 3.0]]), tensor([[0.8, 0.2]]).log()
+    settings = {"temperature": 1, "sad_reduction": "sum", "sad_distance": distance}
+    assert loss_of(losses.sad, student, teacher, **settings).item() == approx(expected, abs=1e-6)

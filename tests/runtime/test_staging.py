@@ -80,8 +80,8 @@ def test_runs_bundles_and_demos_never_land_on_other_things(run, bundle_copy, pho
     with pytest.raises(EdgekitError, match="holds a bundle"):
         edgekit.distill(photos, out=bundle_copy, force=True)
     (tmp_path / "report.html").touch()
-    (tmp_path / "data").mkdir()
+    (tmp_path / "pictograms").mkdir()
     with pytest.raises(EdgekitError, match=r"report\.html is not as"):
         edgekit.distill(photos, out=tmp_path, force=True)
-    with pytest.raises(EdgekitError, match="data is not as"):
+    with pytest.raises(EdgekitError, match="pictograms is not as"):
         edgekit.demo(tmp_path, force=True)

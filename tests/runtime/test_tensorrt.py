@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from simulated_gpu import SimulatedDriver, simulated_tensorrt
+from simulated_gpu import SimulatedDriver
 
 import edgekit
 from edgekit.exporting.targets.trt import stand_in
@@ -20,7 +20,7 @@ from edgekit.methods import HEADS
 from edgekit.runtime.bundle.reading import Bundle, open_head
 from edgekit.runtime.cli import probing
 from edgekit.runtime.engines.base import EngineOptions, EngineUnavailable, ModelFile
-from edgekit.runtime.engines.trt import building, cuda
+from edgekit.runtime.engines.trt import building
 from edgekit.runtime.engines.trt.cache import CacheEntry
 from edgekit.runtime.engines.trt.session import find_tensorrt
 from edgekit.runtime.measure import benchmark
@@ -32,20 +32,6 @@ PIXELS = np.random.default_rng(0).integers(256, size=(40, 32, 32, 3), dtype=np.u
 @pytest.fixture(scope="module")
 def trt_bundle(run, tmp_path_factory):
     return edgekit.export(run, target="trt", out=tmp_path_factory.mktemp("trt")).bundle
-
-
-@pytest.fixture
-def simulate(monkeypatch, tmp_path):
-    def install(version="8.5.2.2", **options):
-        driver = SimulatedDriver(**options)
-        monkeypatch.setitem(sys.modules, "tensorrt", simulated_tensorrt(version, driver))
-        monkeypatch.setattr(cuda, "_load_driver", lambda: driver)
-        find_tensorrt.cache_clear()
-        return driver
-
-    monkeypatch.setenv("EDGEKIT_CACHE", str(tmp_path / "cache"))
-    yield install
-    find_tensorrt.cache_clear()
 
 
 @pytest.fixture(params=["real", "8.5.2.2", "11.4.0"])

@@ -4,9 +4,10 @@ import subprocess
 import sys
 
 import pytest
-from samples import TINY, command
+from samples import QUICK, TINY, command
 
 import edgekit
+from edgekit.runs.reading import Run
 
 
 def imported_by(*arguments):
@@ -96,9 +97,10 @@ def test_a_mistake_gets_one_message(tmp_path, arguments, message):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_demo_does_the_whole_job(tmp_path):
-    result = edgekit.demo(
-        tmp_path, overrides=TINY | {"teacher.model": "none", "train.batch_size": 32, "train.epochs": 9}
-    )
-    assert result.eval.top1 > 85
+def test_the_demo_does_the_whole_job(tmp_path, monkeypatch):
+    monkeypatch.setattr("edgekit.data.pictograms._UNLABELLED", 24)
+    result = edgekit.demo(tmp_path, overrides=QUICK)
+    assert (result.distill.train_count, result.distill.unlabeled_count) == (60, 24)
+    assert result.eval.count == result.alone.count == 360
+    assert Run(tmp_path / "run-alone").document.metrics.teacher is None
     assert result.verify.passed

@@ -1,4 +1,4 @@
-"""A bundle's manifest.json. docs/formats.md describes it."""
+"""A bundle's manifest.json. docs/reference/formats.md describes it."""
 
 from __future__ import annotations
 

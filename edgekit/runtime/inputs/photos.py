@@ -70,17 +70,21 @@ class Preprocessing:
 
 def prepare(photo: Photo, preprocessing: Preprocessing, channel_order: str = "rgb") -> Pixels:
     """uint8 RGB [height, width, 3]. `channel_order` describes arrays; files and images know their own."""
-    with decoded(photo, preprocessing.source_side, preprocessing.levels, channel_order) as image:
-        return _fitted(image, preprocessing)
+    if not isinstance(photo, np.ndarray):
+        with decoded(photo, preprocessing.source_side, preprocessing.levels) as image:
+            return _fitted(image, preprocessing)
+    pixels = _rgb_array(photo, preprocessing.levels, channel_order)
+    if pixels.shape[:2] == preprocessing.shape and not preprocessing.margin:
+        return pixels.copy()  # a camera may refill its buffer
+    with _as_photo_error():
+        return _fitted(Image.fromarray(pixels), preprocessing)
 
 
 @contextmanager
-def decoded(photo: Photo, side: int, levels: Levels | None, channel_order: str = "rgb") -> Iterator[Image.Image]:
+def decoded(photo: Photo, side: int, levels: Levels | None) -> Iterator[Image.Image]:
     """The whole photo, upright and in RGB. It may have shrunk, but not below `side`. Raises `PhotoError`."""
     with _as_photo_error():
-        if isinstance(photo, np.ndarray):
-            yield Image.fromarray(_rgb_array(photo, levels, channel_order))
-        elif isinstance(photo, Image.Image):
+        if isinstance(photo, Image.Image):
             yield _upright_rgb(photo, side, levels)
         else:
             with opened(photo) as image:

@@ -2,7 +2,7 @@
 
 A photo is its class's prototype times a cosine, plus a unit residual. `Support.typical` lists such cosines with the
 logarithm of the confidence, and the residual's component along an enrolled prototype is taken as normal.
-`Support.spread` holds its strongest directions. docs/few-shot.md has the formula.
+`Support.spread` holds its strongest directions. docs/reference/formulas.md has the formula.
 """
 
 from __future__ import annotations

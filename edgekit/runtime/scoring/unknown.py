@@ -1,4 +1,4 @@
-"""When an answer is `unknown`. docs/unknown.md has the formula."""
+"""When an answer is `unknown`. docs/reference/formulas.md has the formula."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ import numpy as np
 
 from edgekit.runtime.arrays import Floats, Outputs
 from edgekit.runtime.scoring.decision import TOP_CLASS
-from edgekit.runtime.scoring.support import Scorer, Support, dots, unit
+from edgekit.runtime.scoring.support import Scorer, Support, dots, lengths, unit
 
 _LEAST_PROBABILITY = 1e-6  # smaller ones are lost in FP16
 
 
-def familiarity_terms(outputs: Outputs, scorer: Scorer) -> Floats:
+def familiarity_terms(outputs: Outputs, scorer: Scorer, with_likeness: bool = False) -> Floats:
     """[photos, 5]. The first and the third count only in runs and bundles of format 2.
 
     The confidence; the score of the best class's prototype; the likeness to the average photo; the lead of the best
@@ -25,9 +25,10 @@ def familiarity_terms(outputs: Outputs, scorer: Scorer) -> Floats:
     terms[:, 0], terms[:, 1] = probabilities.max(1), scorer.scores_of(rows, best)
     if support.centre is not None and support.settings.trained:
         logits = np.log(probabilities[:, : support.settings.trained] + _LEAST_PROBABILITY)
-        terms[:, 2] = dots(unit(outputs.embedding), unit(support.centre[None]))[:, 0]
-        terms[:, 3] = logits.max(1) - logits.mean(1)
-        terms[:, 4] = np.log(np.linalg.norm(rows, axis=1) + 1e-12)
+        if with_likeness:
+            terms[:, 2] = dots(unit(outputs.embedding), unit(support.centre[None]))[:, 0]
+        terms[:, 3] = logits.max(1) - logits.sum(1) / logits.shape[1]
+        terms[:, 4] = np.log(lengths(rows))
     return terms
 
 
@@ -48,11 +49,12 @@ class Familiarity:
         return np.concatenate([np.full(support.settings.trained, self.threshold), enrolled])
 
     def margins(self, outputs: Outputs, scorer: Scorer) -> Floats:
-        terms, best = familiarity_terms(outputs, scorer), TOP_CLASS.decide(outputs.probabilities)
-        weighted = terms[:, : len(self.weights)] @ self.weights
-        familiarity = np.where(best < scorer.support.settings.trained, weighted, terms[:, 1])
-        margins: Floats = familiarity - self.thresholds(scorer.support)[best]
-        return margins
+        support, terms = scorer.support, familiarity_terms(outputs, scorer, with_likeness=bool(self.weights[2]))
+        margins: Floats = terms[:, : len(self.weights)] @ self.weights - self.threshold
+        if support.settings.trained == len(support.counts):  # nothing is enrolled
+            return margins
+        best = TOP_CLASS.decide(outputs.probabilities)
+        return np.where(best < support.settings.trained, margins, terms[:, 1] - self.thresholds(support)[best])
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from edgekit.models.sources import find_sources
 from edgekit.models.teacher import TOKEN_SHARE, Teacher
 from edgekit.models.vit import TUNED_SHARE
 from edgekit.runtime.arrays import Shape
+from edgekit.runtime.errors import EdgekitError
 from edgekit.runtime.logs import log
 from edgekit.runtime.storage.documents import is_run
 from edgekit.settings.recipe import AugmentSettings, Recipe
@@ -146,6 +147,13 @@ def plan_teacher(recipe: Recipe, device: torch.device, open_run: Callable[[str],
         student.weights,
         student.attention,
     )
+    if is_twin and recipe.method == "fewshot" and source.weights != RANDOM:
+        if recipe.data.unlabeled:
+            raise EdgekitError(
+                "This student is its own teacher and does not train, so --unlabeled cannot help. "
+                "Leave it out, or use --recipe fewshot-fast."
+            )
+        return None
     if is_twin and size <= student.side and recipe.adapt and recipe.method == "distill" and not recipe.data.unlabeled:
         log.info("The teacher would be the student itself at no higher resolution, so the student trains alone.")
         return None

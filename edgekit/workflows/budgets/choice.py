@@ -42,7 +42,12 @@ def budgeted_settings(
         settings["student.reshape"] = student.reshape
     if chosen.side < _VIEWS_GROW_FROM:
         settings["train.start_size"] = 1
-    if deadline is not None and chosen.model == TRANSFORMER and not recipe.data.unlabeled:
+    if (
+        deadline is not None
+        and chosen.model == TRANSFORMER
+        and recipe.method == "distill"
+        and not recipe.data.unlabeled
+    ):
         settings["teacher.model"] = None  # it is the same model, and its pass would take half of the time
     return {key: value for key, value in settings.items() if key not in given}
 

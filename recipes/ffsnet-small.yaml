@@ -1,0 +1,16 @@
+description: FFSNet from a pretrained MobileNetV3. Runs on a CPU.
+extends: ffsnet
+data:
+  margin: 0
+student:
+  model: mobilenetv3_large_100.ra_in1k
+  weights: pretrained
+  size: 128
+train:
+  epochs: 10            # 500 episodes
+  lr: 1.0e-4
+  decay: linear
+episodes:
+  way: 5
+  queries: 5
+  per_epoch: 50
