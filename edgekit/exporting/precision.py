@@ -226,7 +226,7 @@ class PrecisionSearch:
         closest = math.ceil(round(best.accuracy.limit_needed * 10, 6)) / 10
         message = f"{forced} loses {best.accuracy.drop:g} points at best, over the limit of {self.max_drop:g}."
         message = message if best.accuracy.drop > self.max_drop else f"At best, {forced} {best.verdict}."
+        other_way = "train with --recipe fast" if self.profile.integer_only else "use --precision auto"
         raise TooInaccurate(
-            f"{message} No bundle was written. Accept it with --max-drop {closest:g}, or use --precision auto.",
-            candidates,
+            f"{message} No bundle was written. Accept it with --max-drop {closest:g}, or {other_way}.", candidates
         )

@@ -122,3 +122,12 @@ def test_a_photo_that_does_not_fit_into_memory_costs_only_its_own_answer(tmp_pat
     monkeypatch.setattr(photos, "to_eight_bits", lambda *_, **__: np.empty(2**60, np.uint8))
     small, huge = prepare_many([tmp_path / "a.png", tmp_path / "b.png"], SMALL)
     assert small.shape == (8, 8, 3) and "memory" in str(huge)
+
+
+@pytest.mark.parametrize("fit", ["crop", "pad", "stretch"])
+def test_an_array_of_the_inputs_shape_gives_what_its_image_gives(fit):
+    frame = np.random.default_rng(0).integers(256, size=(24, 40, 3), dtype=np.uint8)
+    preprocessing = Preprocessing(24, fit, width=40)
+    pixels = prepare(frame, preprocessing)
+    assert np.array_equal(pixels, prepare(Image.fromarray(frame), preprocessing))
+    assert not np.shares_memory(pixels, frame)

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import onnx
 import pytest
+import timm
 import torch
 from PIL import Image
 from samples import QUICK, TINY, TINY_EPISODES, TINY_TEACHER, command
@@ -83,6 +84,29 @@ def test_each_recipe_learns_exports_and_enrols(runs, class_splits, tmp_path, rec
         assert build_engine(trt, head, {"queries": 16, "prototypes": 16}, CacheEntry("timings"))
 
 
+def test_a_student_that_is_its_own_teacher_is_only_whitened(class_splits, tmp_path):
+    torch.manual_seed(0)
+    weights = timm.create_model("test_vit", num_classes=0, img_size=64).state_dict()
+    torch.save(weights, file := tmp_path / "vit.pth")
+    model = {"model": "test_vit", "weights": str(file), "size": 64}
+    options = {"recipe": "fewshot", "overrides": {"teacher": model, "student": model, "episodes.val_count": 5}}
+    result = edgekit.distill(class_splits, out=tmp_path / "run", **options)
+    assert (result.epochs, result.teacher) == (0, None) and result.report.exists()
+    stored = Run(result.run).task().classifier.backbone.state_dict()
+    assert all(torch.equal(stored[name], value) for name, value in weights.items())
+    bundle = edgekit.export(result.run, target="onnx", precision="fp32", out=tmp_path / "bundle").bundle
+    assert edgekit.eval(bundle, class_splits, way=3, shot=2, episodes=10).top1 > 70
+    with pytest.raises(edgekit.EdgekitError, match="fewshot-fast"):
+        edgekit.distill(class_splits, out=tmp_path / "other", unlabeled=class_splits / "novel", **options)
+
+
+def test_ffsnet_takes_the_coarse_maps_of_a_pretrained_architecture(class_splits, tmp_path):
+    student = {"student.model": "test_resnet", "student.weights": "random", "student.size": 128, "train.epochs": 1}
+    run = distill(class_splits, tmp_path / "run", "ffsnet-small", student).run
+    assert Run(run).task().classifier.map_shape[1:] == (4, 4)
+    assert edgekit.export(run, target="onnx", precision="fp32", out=tmp_path / "bundle").verified_with
+
+
 def test_the_command_line(runs, class_splits):
     result = json.loads(command("eval", runs("protonet"), class_splits, "--way", 3, "--shot", 1, "--json").stdout)
     assert (result["count"], result["queries"]) == (600, 7) and result["ci95"] >= 0
@@ -136,7 +160,7 @@ def test_both_branches_get_the_same_views(class_splits, tmp_path, monkeypatch):
     ("recipe", "changes"),
     [
         ("epanet-kd", {"student.model": "mit_b0", "teacher.tune_epochs": 2, "train.epochs": 2, "train.lr": 1e-4}),
-        ("epanet-kd-small", {"teacher.model": "test_efficientnet"}),
+        ("epanet-kd-small", {"teacher.model": "test_efficientnet", "teacher.attention": "pam"}),
     ],
 )
 def test_epanet_trains_and_exports(photos, tmp_path, recipe, changes):

@@ -14,7 +14,7 @@ from edgekit.runtime.arrays import Pixels
 _BINS = 2048
 _PERCENTILE = 0.99999
 # These give 0 for all inputs below the floor, so range spent there is wasted.
-_FLOORS = {"HardSwish": -3.0, "HardSigmoid": -3.0, "Relu": 0.0}
+FLOORS = {"HardSwish": -3.0, "HardSigmoid": -3.0, "Relu": 0.0}
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def floor_of(graph: Graph, name: str) -> float:
     if reader is not None and reader.op_type == "Mul" and reader.input[1] in graph.constants:
         factor = float(graph.constants[reader.input[1]].min())
         return floor_of(graph, reader.output[0]) / factor if factor > 0 else -math.inf
-    return -math.inf if reader is None else _FLOORS.get(reader.op_type, -math.inf)
+    return -math.inf if reader is None else FLOORS.get(reader.op_type, -math.inf)
 
 
 def estimate_grids(

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from edgekit.exporting.quantize.qdq import with_float_weights
+from edgekit.exporting.quantize.ranges import FLOORS
 from edgekit.exporting.targets.conversion import Converter
 from edgekit.exporting.targets.lifting import Lifted, Operators, converting
 from edgekit.exporting.targets.litert.metadata import METADATA, append_labels, model_metadata
@@ -50,10 +51,9 @@ def write_integer(model: onnx.ModelProto, photos: Pixels, stem: Path) -> list[Pa
         rounder = quantizer.Quantizer(file.read_bytes(), recipe.static_wi8_ai8())
         ranges = rounder.calibrate({"serving_default": [{INPUT: photo[None].astype(np.float32)} for photo in photos]})
         (name,) = [name for name in ranges if INPUT in name and "serving_default" in name]
-        ranges[name] = {
-            "min": 0 * ranges[name]["min"],
-            "max": 0 * ranges[name]["max"] + 255,
-        }  # a step is one grey level
+        ranges[name] = {"min": 0 * ranges[name]["min"], "max": 0 * ranges[name]["max"] + 255}  # one grey level a step
+        for name in _hard_swish_inputs(file) & ranges.keys():
+            ranges[name]["min"] = np.maximum(ranges[name]["min"], FLOORS["HardSwish"])
         file.write_bytes(
             rounder.quantize(ranges, enable_progress_bar=False, enable_progress_report=False).quantized_model
         )
@@ -64,6 +64,17 @@ def write_integer(model: onnx.ModelProto, photos: Pixels, stem: Path) -> list[Pa
         )
     _finish(file, model)
     return [file]
+
+
+def _hard_swish_inputs(file: Path) -> set[str]:
+    """The tensors that no other operator reads."""
+    model, names = _read(file)
+    (graph,) = model.subgraphs
+    reads = [(names[op.opcodeIndex] == "HARD_SWISH", tensor) for op in graph.operators for tensor in op.inputs]
+    tensors = {tensor for is_swish, tensor in reads if is_swish} - {
+        tensor for is_swish, tensor in reads if not is_swish
+    }
+    return {graph.tensors[tensor].name.decode() for tensor in tensors}
 
 
 def _convert(model: onnx.ModelProto, file: Path, *, quantized: bool, input_type: torch.dtype = torch.uint8) -> None:
