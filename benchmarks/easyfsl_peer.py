@@ -77,5 +77,5 @@ def _accuracy(backbone: nn.Module, folder: Path, shot: int, count: int) -> float
 
 class _Embedded(TensorDataset):
     def __getitem__(self, index: int) -> Any:
-        embedding, label = super().__getitem__(index)
+        embedding, label = (tensor[index] for tensor in self.tensors)
         return embedding, int(label)
