@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, NoReturn
 from edgekit.exporting.quantize.graph import Graph
 from edgekit.exporting.quantize.half import SAFE_PEAK, largest_value
 from edgekit.exporting.quantize.int8 import Int8Model
-from edgekit.exporting.quantize.ladder import CalibrationPhotos, climb
+from edgekit.exporting.quantize.ladder import CalibrationPhotos, Verdict, climb
 from edgekit.exporting.quantize.qdq import to_qdq
 from edgekit.exporting.targets.conversion import ConvertedModel, Rounding
 from edgekit.runtime.arrays import Outputs
@@ -160,9 +160,10 @@ class PrecisionSearch:
             candidate.speedup = round((entries[0].candidate.p50_ms or 0) / timing[0], 2)
 
     def _reach(self, precision: Precision, timed: bool = False) -> _Entry | None:
-        """The first acceptable candidate of this precision."""
+        """The most accurate of the acceptable candidates of this precision."""
         if precision == "fp32":
             return self._tried[0]
+        first = len(self._tried)
         if precision == "fp16" or self.rounding == "nothing":
             method = "half" if precision == "fp16" else "8-bit weights, half activations"
             self._measure(method, self.write(self.graph.to_onnx(), precision))
@@ -171,17 +172,23 @@ class PrecisionSearch:
             self._sensitivity = climb(self.graph, self.profile, rounds_outputs, self.photos, judge)
         has_halves = precision == "fp16" or self.rounding == "nothing" or self.halves_floats
         if has_halves and self._peak > SAFE_PEAK:
-            verdict = f"values reach {self._peak:.3g}, too near FP16's limit of 65504"
-            self._tried[-1].candidate.conclude("overflows", verdict)
-        return self._tried[-1] if self._tried[-1].candidate.outcome == "acceptable" else None
+            for entry in self._tried[first:]:
+                entry.candidate.conclude("overflows", f"values reach {self._peak:.3g}, too near FP16's limit of 65504")
+        passed = [entry for entry in self._tried[first:] if entry.candidate.outcome == "acceptable"]
+        passed.sort(key=lambda entry: entry.candidate.accuracy.drop)
+        for entry in passed[1:]:
+            entry.candidate.verdict = "within the limit, but less accurate"
+        return passed[0] if passed else None
 
-    def _judge_rung(self, timed: bool, method: str, model: Int8Model) -> bool:
+    def _judge_rung(self, timed: bool, method: str, model: Int8Model) -> Verdict:
         graph = model.with_rounded_weights() if self.profile.integer_only else to_qdq(model, self.photos.calibration)
         candidate = self._measure(method, self.write(graph, "int8")).candidate
         if timed and (candidate.speedup or 0) < _WORTHWHILE_SPEEDUP:
             candidate.conclude("slower", "no faster than float here")  # and no higher rung is faster than this one
-            return True
-        return candidate.outcome == "acceptable"
+            return "stop"
+        if candidate.outcome != "acceptable":
+            return "climb"
+        return "stop" if candidate.conclusive or candidate.accuracy.drop <= self.max_drop / 2 else "close call"
 
     def _measure(self, method: str, file: ConvertedModel) -> _Entry:
         runner = file.open_runner()

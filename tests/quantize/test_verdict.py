@@ -92,6 +92,14 @@ def test_the_ladder_stops_at_the_first_rung_within_the_limit(run, tmp_path, drop
     assert "layers in float" in result.candidates[-1].method
 
 
+@pytest.mark.parametrize(("next_drop", "shipped_drop"), [(0.1, 0.1), (0.49, 0.45), (2, 0.45)])
+def test_a_close_call_gets_one_more_rung(run, tmp_path, drops, next_drop, shipped_drop):
+    drops(0.45, next_drop)
+    candidates = edgekit.export(run, target="onnx", precision="int8", out=tmp_path).candidates
+    assert [candidate.accuracy.drop for candidate in candidates] == [0, 0.45, next_drop]
+    assert [candidate.accuracy.drop for candidate in candidates if candidate.outcome == "chosen"] == [shipped_drop]
+
+
 def test_a_forced_precision_that_misses_names_a_limit_that_works(run, tmp_path, drops, int8_takes):
     drops(3, 1.23, 2, 2, 2, 2)
     with pytest.raises(edgekit.EdgekitError, match=r"--max-drop 1\.3") as refusal:

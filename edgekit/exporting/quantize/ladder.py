@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from edgekit.exporting.quantize.correction import corrected
 from edgekit.exporting.quantize.finetuning import fine_tuned
@@ -13,8 +14,9 @@ from edgekit.runtime.logs import log
 from edgekit.settings.profile import Profile
 from edgekit.settings.recipe import AugmentSettings
 
-# Takes a rung's name and model, and says whether to stop climbing.
-Judge = Callable[[str, Int8Model], bool]
+# A close call is within the limit, but near enough to it to be worth one more rung, if that is a cheap one.
+Verdict = Literal["stop", "close call", "climb"]
+Judge = Callable[[str, Int8Model], Verdict]  # takes a rung's name and model
 
 # What each mixed rung leaves of the error of the one before. The rungs do not depend on the limit, so
 # the --max-drop that a refusal names is sure to be accepted.
@@ -37,7 +39,8 @@ def climb(
     log.info("Calibrating on %d photos", len(pixels))
     uncorrected = Int8Model.calibrated(graph, profile, rounds_outputs, pixels)
     model = corrected(uncorrected, pixels)
-    if judge("post-training", model):
+    verdict = judge("post-training", model)
+    if verdict == "stop":
         return measure_sensitivity(uncorrected, pixels[:_PHOTOS_FOR_THE_REPORT])
 
     sensitivity = measure_sensitivity(uncorrected, pixels)
@@ -46,11 +49,13 @@ def climb(
         if spared.kept_float == uncorrected.kept_float:
             break
         uncorrected, model = spared, corrected(spared, pixels)
-        if judge(_with_float_layers("post-training", model), model):
+        earlier, verdict = verdict, judge(_with_float_layers("post-training", model), model)
+        if verdict == "stop" or earlier == "close call":
             return sensitivity
 
-    model = fine_tuned(model, graph, photos.tuning, (pixels.shape[1], pixels.shape[2]), photos.augment)
-    judge(_with_float_layers("fine-tuned", model), model)
+    if verdict == "climb":
+        model = fine_tuned(model, graph, photos.tuning, (pixels.shape[1], pixels.shape[2]), photos.augment)
+        judge(_with_float_layers("fine-tuned", model), model)
     return sensitivity
 
 
