@@ -69,7 +69,7 @@ class _Student:
             return {"refused": str(refusal)}
         return {
             "top1": self._top1(open_model(out).open_runner()),
-            "method": result.candidates[-1].method,
+            "method": next(each.method for each in result.candidates if each.outcome == "chosen"),
             "size": result.size_mb / result.candidates[0].size_mb,
         }
 
