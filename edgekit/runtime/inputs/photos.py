@@ -73,10 +73,10 @@ def prepare(photo: Photo, preprocessing: Preprocessing, channel_order: str = "rg
     if not isinstance(photo, np.ndarray):
         with decoded(photo, preprocessing.source_side, preprocessing.levels) as image:
             return _fitted(image, preprocessing)
-    pixels = _rgb_array(photo, preprocessing.levels, channel_order)
-    if pixels.shape[:2] == preprocessing.shape and not preprocessing.margin:
-        return pixels.copy()  # a camera may refill its buffer
     with _as_photo_error():
+        pixels = _rgb_array(photo, preprocessing.levels, channel_order)
+        if pixels.shape[:2] == preprocessing.shape and not preprocessing.margin:
+            return pixels.copy()  # a camera may refill its buffer
         return _fitted(Image.fromarray(pixels), preprocessing)
 
 
