@@ -102,6 +102,7 @@ def test_strided_pointwise_layers_train_with_avx2(few_photos, tmp_path, monkeypa
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
     monkeypatch.setenv("ATEN_CPU_CAPABILITY", "avx2")
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")  # spinning threads crawl beside other tests
     settings = QUICK | {"student.model": "mobileone_s0", "student.size": 64, "teacher.model": "none", "train.epochs": 1}
     result = command("distill", few_photos, "--out", tmp_path, *(f"--set={k}={v}" for k, v in settings.items()))
     assert result.returncode == 0, result.stderr
