@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import timm
 import torch
+from huggingface_hub import constants as hub
 from torch import Tensor, nn
 
 from edgekit.models import paper_backbones  # noqa: F401  Registers them.
@@ -18,6 +19,9 @@ from edgekit.runtime.storage.documents import sha256
 from edgekit.settings.sizes import Size, as_shape, spelled
 
 PRETRAINED, RANDOM = "pretrained", "random"
+
+# People set this to a huge number to mean "never", but the hub's client crashes beyond 2**31 ms.
+hub.HF_HUB_ETAG_TIMEOUT = min(hub.HF_HUB_ETAG_TIMEOUT, 2**31 // 1000)
 
 
 class SavedHead(NamedTuple):

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import safetensors.torch
 import timm
@@ -100,3 +103,9 @@ def test_closed_form_heads():
     assert torch.equal(head(features).argmax(1), labels)
     fit_ridge(head, features, 2 * features + 1, penalty=1e-12)
     assert torch.allclose(head(features), 2 * features + 1, atol=1e-3)
+
+
+def test_a_huge_hub_timeout_is_one_that_a_socket_can_wait_for(monkeypatch):
+    monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", str(10**10))
+    program = "from edgekit.models.backbones import hub; print(hub.HF_HUB_ETAG_TIMEOUT)"
+    assert 10**6 < int(subprocess.check_output([sys.executable, "-c", program])) < 2**31 / 1000
