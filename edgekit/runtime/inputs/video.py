@@ -43,7 +43,7 @@ def frames(path: str) -> Iterator[Frame]:
         with av.open(f"file:{path}", options={"protocol_whitelist": "file"}) as container:
             if not container.streams.video:
                 raise PhotoError("it holds no video")
-            container.streams.video[0].thread_type = "AUTO"
+            container.streams.video[0].codec_context.thread_type = "AUTO"
             for number, frame in enumerate(container.decode(video=0)):
                 start = frame.time if start is None else start
                 yield Frame(number, None if frame.time is None else round(frame.time - start, 4), frame)
