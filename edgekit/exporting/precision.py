@@ -57,6 +57,11 @@ class _Entry(NamedTuple):
     outputs: Outputs
 
 
+class _Timing(NamedTuple):
+    p50_ms: float | None = None
+    speedup: float | None = None
+
+
 @dataclass(frozen=True)
 class Selection:
     chosen: Candidate
@@ -88,7 +93,7 @@ class PrecisionSearch:
     max_drop: float
     halves_floats: bool = False
     device_timer: DeviceTimer | None = None
-    _tried: list[_Entry] = field(default_factory=list)
+    _tried: list[_Entry] = field(default_factory=list)  # all but the reference
     _sensitivity: dict[str, float] = field(default_factory=dict)
 
     @cached_property
@@ -99,8 +104,16 @@ class PrecisionSearch:
     def _peak(self) -> float:
         return largest_value(self.graph, self.photos.calibration)
 
+    @cached_property
+    def _reference(self) -> _Entry:
+        """Measured when it is first needed, as a timing may show before then that less evidence will do."""
+        return self._measure("float", self.float_file, self._time_here(self.float_file), None)
+
+    @property
+    def _candidates(self) -> list[Candidate]:
+        return [entry.candidate for entry in (self._reference, *self._tried)]
+
     def decide(self, forced: Precision | None) -> Selection:
-        reference = self._measure("float", self.float_file)
         if forced:
             chosen, reason = self._reach(forced) or self._refuse(forced), "asked for"
             self._time_on_device([chosen])
@@ -110,10 +123,11 @@ class PrecisionSearch:
             chosen, reason = self._fastest_on_device(), "fastest on the device within the limit"
         # Only the profile's own kind of machine may choose by timing: a laptop never chooses for a phone.
         elif hardware_kind() in self.profile.hardware:
-            chosen, reason = self._reach("int8", timed=True) or reference, "fastest within the limit"
+            chosen, reason = self._reach("int8", timed=True) or self._reference, "fastest within the limit"
         else:
             chosen, reason = self._first_of(self.profile.prefer), f"what the {self.profile.name} profile prefers"
-        if chosen is reference and not forced and len(self._tried) > 1:
+        reference = self._reference
+        if chosen is reference and not forced and self._tried:
             reason = "nothing smaller is worth it"
         reference.candidate.verdict = reference.candidate.verdict or "the reference"
         if not chosen.candidate.conclusive:
@@ -127,13 +141,12 @@ class PrecisionSearch:
                 chosen.candidate.accuracy.drop + chosen.candidate.accuracy.drop_ci95,
             )
         chosen.candidate.conclude("chosen", f"chosen: {reason}")
-        candidates = [entry.candidate for entry in self._tried]
         return Selection(
-            chosen.candidate, chosen.file, candidates, self._sensitivity, chosen.outputs, reference.outputs
+            chosen.candidate, chosen.file, self._candidates, self._sensitivity, chosen.outputs, reference.outputs
         )
 
     def _first_of(self, precisions: list[Precision]) -> _Entry:
-        return next(filter(None, map(self._reach, precisions)), self._tried[0])
+        return next(filter(None, map(self._reach, precisions)), None) or self._reference
 
     def _fastest_on_device(self) -> _Entry:
         floating = self._first_of([precision for precision in self.profile.prefer if precision != "int8"])
@@ -162,11 +175,12 @@ class PrecisionSearch:
     def _reach(self, precision: Precision, timed: bool = False) -> _Entry | None:
         """The most accurate of the acceptable candidates of this precision."""
         if precision == "fp32":
-            return self._tried[0]
+            return self._reference
         first = len(self._tried)
         if precision == "fp16" or self.rounding == "nothing":
             method = "half" if precision == "fp16" else "8-bit weights, half activations"
-            self._measure(method, self.write(self.graph.to_onnx(), precision))
+            file = self.write(self.graph.to_onnx(), precision)
+            self._try(method, file, self._time_here(file))
         else:
             judge, rounds_outputs = partial(self._judge_rung, timed), self.rounding == "inputs and outputs"
             self._sensitivity = climb(self.graph, self.profile, rounds_outputs, self.photos, judge)
@@ -182,30 +196,46 @@ class PrecisionSearch:
 
     def _judge_rung(self, timed: bool, method: str, model: Int8Model) -> Verdict:
         graph = model.with_rounded_weights() if self.profile.integer_only else to_qdq(model, self.photos.calibration)
-        candidate = self._measure(method, self.write(graph, "int8")).candidate
-        if timed and (candidate.speedup or 0) < _WORTHWHILE_SPEEDUP:
+        file = self.write(graph, "int8")
+        timing = self._time_here(file)
+        is_slow = timed and (timing.speedup or 0) < _WORTHWHILE_SPEEDUP
+        if is_slow and not self._tried:  # float will ship, so there is no small loss to measure
+            self.evidence = self.evidence.without_copies()
+        candidate = self._try(method, file, timing)
+        if is_slow:
             candidate.conclude("slower", "no faster than float here")  # and no higher rung is faster than this one
             return "stop"
         if candidate.outcome != "acceptable":
             return "climb"
         return "stop" if candidate.conclusive or candidate.accuracy.drop <= self.max_drop / 2 else "close call"
 
-    def _measure(self, method: str, file: ConvertedModel) -> _Entry:
+    def _time_here(self, file: ConvertedModel) -> _Timing:
+        if self.device_timer:
+            return _Timing()
+        rivals = [file] if file is self.float_file else [self.float_file, file]
+        times = race([rival.open_runner(1) for rival in rivals], self.evidence.views[:1], _TIMING_SECONDS)
+        return _Timing(times[-1], round(times[0] / times[-1], 2))
+
+    def _try(self, method: str, file: ConvertedModel, timing: _Timing) -> Candidate:
+        self._tried.append(self._measure(method, file, timing, self._reference.outputs))
+        return self._tried[-1].candidate
+
+    def _measure(self, method: str, file: ConvertedModel, timing: _Timing, reference: Outputs | None) -> _Entry:
         runner = file.open_runner()
         outputs = self.evidence.runner(runner).run_all(self.evidence.views)
-        accuracy = self.evidence.compare(outputs, self._tried[0].outputs if self._tried else outputs)
-        accuracy = accuracy if self._tried else replace(accuracy, drop_ci95=0.0)  # the reference loses nothing
+        accuracy = self.evidence.compare(outputs, reference or outputs)
+        accuracy = accuracy if reference else replace(accuracy, drop_ci95=0.0)  # the reference loses nothing
         candidate = Candidate(
             precision=file.model.precision,
             method=method,
             size_mb=round(sum(file.stat().st_size for file in file.files) / 1e6, 2),
             accuracy=accuracy,
-            p50_ms=None,
-            speedup=None,
+            p50_ms=timing.p50_ms,
+            speedup=timing.speedup,
             engine=runner.engine,
             stands_in_for=runner.stands_in_for,
         )
-        candidate.conclusive = not self._tried or accuracy.is_conclusive(self.max_drop)
+        candidate.conclusive = not reference or accuracy.is_conclusive(self.max_drop)
         if not accuracy.within(self.max_drop):
             verb = "loses" if candidate.conclusive else "may lose"
             in_all, in_one = (
@@ -213,18 +243,13 @@ class PrecisionSearch:
                 f"costs one class {accuracy.class_drop:.0f} points of recall",
             )
             candidate.conclude("inaccurate", in_all if accuracy.drop > self.max_drop else in_one)
-        if self.device_timer is None:
-            rivals = [self.float_file, file] if self._tried else [file]
-            times = race([rival.open_runner(1) for rival in rivals], self.evidence.views[:1], _TIMING_SECONDS)
-            candidate.p50_ms, candidate.speedup = times[-1], round(times[0] / times[-1], 2)
         log.info(
             "%s, %s: validation %.1f%%, drop %.2f points", candidate.precision, method, accuracy.val_top1, accuracy.drop
         )
-        self._tried.append(_Entry(candidate, file, outputs))
-        return self._tried[-1]
+        return _Entry(candidate, file, outputs)
 
     def _refuse(self, forced: Precision) -> NoReturn:
-        candidates = [entry.candidate for entry in self._tried]
+        candidates = self._candidates
         best = min(candidates[1:], key=lambda candidate: candidate.accuracy.limit_needed)
         if best.outcome == "overflows":
             raise TooInaccurate(

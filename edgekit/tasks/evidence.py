@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -90,6 +90,10 @@ class Evidence:
             decision=decision,
             spare_photos=spare,
         )
+
+    def without_copies(self) -> Self:
+        count = self.photo.max() + 1
+        return replace(self, views=self.views[:count], photo=self.photo[:count], labels=self.labels[:count])
 
     @property
     def way(self) -> int | None:

@@ -85,6 +85,20 @@ def test_timing_decides_only_on_the_profiles_own_hardware(run, tmp_path, int8_ta
     assert [entry["precision"] for entry in kept if entry["outcome"] == "chosen"] == [shipped]
 
 
+@pytest.mark.parametrize(("int8_ms", "views_each"), [(0.5, 2), (1.0, 1)])
+def test_augmented_copies_are_run_only_if_int8_could_ship(run, tmp_path, int8_takes, monkeypatch, int8_ms, views_each):
+    seen, real = set(), Evidence.compare
+
+    def noting(evidence, outputs, reference):
+        seen.update(len(each.probabilities) / len(set(evidence.photo)) for each in (outputs, reference))
+        return real(evidence, outputs, reference)
+
+    int8_takes(int8_ms)
+    monkeypatch.setattr(Evidence, "compare", noting)
+    edgekit.export(run, target="onnx", out=tmp_path)
+    assert seen == {views_each}
+
+
 def test_the_ladder_stops_at_the_first_rung_within_the_limit(run, tmp_path, drops):
     drops(2, 0.4)
     result = edgekit.export(run, target="onnx", precision="int8", out=tmp_path)
