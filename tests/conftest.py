@@ -22,9 +22,10 @@ def _private_caches(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _fewer_views():
+def _shorter_exports():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("edgekit.tasks.evidence._MOST_VIEWS_EACH", 2)
+        patch.setattr("edgekit.exporting.precision._TIMING_SECONDS", 0.02)
         yield
 
 

@@ -1,5 +1,6 @@
 import json
 import sys
+from importlib import import_module
 
 import numpy as np
 import onnx
@@ -40,6 +41,22 @@ def test_other_kinds_of_student_convert(target, student, tmp_path):
         for file in (("onnx", source), (target, converted[0]))
     )
     assert np.allclose(actual.embedding, expected.embedding, atol=1e-3 * np.abs(expected.embedding).max())
+
+
+def test_the_core_ml_simulation_tells_constants_of_one_name_apart(tmp_path, monkeypatch):
+    loader = import_module("coremltools.converters.mil.frontend.milproto.load")
+    file = ModelFile("coreml", TARGETS["coreml"].converter.write(traced("test_resnet"), "fp32", tmp_path / "model")[0])
+    expected, load = open_runner(file, stand_in=TARGETS["coreml"].stand_in).run(PIXELS), loader.load
+
+    def load_with_one_name(*arguments):
+        program = load(*arguments)
+        for operator in program.functions["main"].find_ops(op_type="const"):
+            operator.outputs[0].name = "const_0"
+        return program
+
+    monkeypatch.setattr(loader, "load", load_with_one_name)
+    actual = open_runner(file, stand_in=TARGETS["coreml"].stand_in).run(PIXELS)
+    assert np.array_equal(actual.probabilities, expected.probabilities)
 
 
 def test_an_operator_that_cannot_be_converted_is_named(tmp_path):

@@ -126,35 +126,38 @@ class Simulation(Session):
         model = coremltools.models.MLModel(str(file.path.parent), skip_model_load=True)
         spec = model.get_spec()
         main = load(spec, spec.specificationVersion, model.weights_dir).functions["main"]
-        (self._input,), self._outputs = main.inputs, {o.name: o.name for o in main.outputs if o.name == "embedding"}
-        self._constants: Arrays = {}
-        self._steps: list[tuple[str, dict[str, Any], list[str], bool]] = []
+        # Values go by their identity, as the loader may give a constant the name of another.
+        (self._input,) = map(id, main.inputs.values())
+        self._outputs = {output.name: id(output) for output in main.outputs if output.name == "embedding"}
+        self._constants: dict[int, Any] = {}
+        self._steps: list[tuple[str, dict[str, Any], list[int], bool]] = []
         for operator in main.operations:
             result = operator.outputs[0]
             if operator.op_type == "classify":
-                self._outputs["probabilities"] = operator.probabilities.name
+                self._outputs["probabilities"] = id(operator.probabilities)
             elif operator.op_type.startswith("const"):
                 value = result.val if operator.op_type == "const" else operator.materialized_val_inference()
                 is_half = getattr(value, "dtype", None) == np.float16
                 value = value.astype(np.float32) if is_half else value
-                self._constants[result.name] = value.item() if isinstance(value, np.generic) else value
+                self._constants[id(result)] = value.item() if isinstance(value, np.generic) else value
             else:
                 inputs = {
-                    key: [each.name for each in given] if isinstance(given, (list, tuple)) else given.name
-                    for key, given in operator.inputs.items()
+                    name: list(map(id, given)) if isinstance(given, (list, tuple)) else id(given)
+                    for name, given in operator.inputs.items()
                 }
-                names = [output.name for output in operator.outputs]
-                self._steps.append((operator.op_type, inputs, names, result.dtype == types.fp16))
+                outputs = list(map(id, operator.outputs))
+                self._steps.append((operator.op_type, inputs, outputs, result.dtype == types.fp16))
 
     def run(self, feeds: Arrays) -> Arrays:
         values = {**self._constants, self._input: feeds[INPUT].transpose(0, 3, 1, 2).astype(np.float32)}
         for kind, inputs, outputs, is_half in self._steps:
             given = {
-                k: [values[n] for n in name] if isinstance(name, list) else values[name] for k, name in inputs.items()
+                name: [values[each] for each in key] if isinstance(key, list) else values[key]
+                for name, key in inputs.items()
             }
             if kind not in _OPERATORS or given.get("pad_type", "custom") not in ("custom", "valid"):
                 raise EdgekitError(f"Core ML's '{kind}' cannot be simulated here. Use macOS, or another student.")
             results = _OPERATORS[kind](**given)
-            for name, result in zip(outputs, results if isinstance(results, list) else [results], strict=True):
-                values[name] = (result.astype(np.float16) if is_half else result).astype(np.float32, copy=False)
-        return {output: values[name] for output, name in self._outputs.items()}
+            for key, result in zip(outputs, results if isinstance(results, list) else [results], strict=True):
+                values[key] = (result.astype(np.float16) if is_half else result).astype(np.float32, copy=False)
+        return {name: values[key] for name, key in self._outputs.items()}
