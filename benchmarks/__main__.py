@@ -4,10 +4,11 @@ from typing import Annotated
 import typer
 
 from benchmarks import deployment, field
+from benchmarks.commands import commands_table
 from benchmarks.compare import ROWS, TIERS, Comparison, with_few_photos
 from benchmarks.epanet import ROWS as EPANET_ROWS
 from benchmarks.epanet import coarse_groups, epanet_table
-from benchmarks.episodic import PEER, Ablation
+from benchmarks.episodic import PEER, Ablation, speed_table
 from benchmarks.episodic import ROWS as EPISODIC_ROWS
 from benchmarks.gpu import gpu_table
 from benchmarks.growth import Growth
@@ -60,6 +61,18 @@ def compare(
 
 
 @app.command()
+def commands(
+    data: Annotated[Path, typer.Argument(help="Class folders.")],
+    others: Annotated[Path, typer.Argument(help="Folders of a few other classes, to label and to enroll.")],
+    work: Work = Path("runs/benchmarks"),
+    recipe: str = "fast",
+    only: Annotated[list[str] | None, typer.Option(help="Commands to time; by default all.")] = None,
+) -> None:
+    """The seconds of each command, through the command line and through Python."""
+    print(commands_table(data, others, work, recipe, only or []))
+
+
+@app.command()
 def quantization(
     data: Data,
     work: Work = Path("runs/benchmarks"),
@@ -84,6 +97,16 @@ def episodic(
     """ProtoNet beside easyfsl's, and RSaD and FFSNet with and without their parts."""
     ablation = Ablation(data, work, episodes, pretrained, parse_assignments(assignments or []))
     print(ablation.table(only or [*([] if pretrained else [PEER]), *EPISODIC_ROWS], seeds))
+
+
+@app.command()
+def episode_speed(
+    data: Annotated[Path, typer.Argument(help="A folder with base/, val/ and novel/.")],
+    work: Work = Path("runs/benchmarks"),
+    episodes: int = 100,
+) -> None:
+    """The time of a Conv4 episode: easyfsl's, ours, and RSaD's with one branch and with two."""
+    print(speed_table(data, work, episodes))
 
 
 @app.command()

@@ -8,6 +8,7 @@ from statistics import mean
 from typing import Any
 
 import matplotlib.figure
+from matplotlib.ticker import LogLocator
 
 import edgekit
 from benchmarks.records import link, markdown, over_seeds, recorded, timed_module
@@ -63,7 +64,7 @@ class Comparison:
             axes.annotate(_name(row), (ms, mean(top1)), (7, -3), textcoords="offset points", size=9)
         axes.set(xscale="log", xlabel="Milliseconds a photo, one thread", ylabel=f"Top-1 on {self.data.name}/test, %")
         axes.margins(0.35, 0.1)
-        axes.set_xticks([0.5, 1, 2, 5, 10], ["0.5", "1", "2", "5", "10"])
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
         figure.savefig(out := self.work / f"{self.data.name}.png", dpi=110)
         return out
 

@@ -19,17 +19,17 @@ from torch.utils.data import DataLoader, Sampler, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
-_WAY, _SHOT, _SIZE = 5, 5, 84
+_WAY, _SHOT = 5, 5
 _DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def train_protonet(data: Path, seed: int, *, epochs: int, per_epoch: int, queries: int) -> dict[str, Any]:
+def train_protonet(data: Path, seed: int, *, size: int, epochs: int, per_epoch: int, queries: int) -> dict[str, Any]:
     """Keeps the epoch that validates best, and tests it on the novel classes."""
     random.seed(seed)
     torch.manual_seed(seed)
     backbone = nn.Sequential(*map(_block, (3, 64, 64, 64)), nn.Flatten()).to(_DEVICE)
     model, optimizer = PrototypicalNetworks(backbone), torch.optim.Adam(backbone.parameters(), 1e-3)
-    base, best, curve, seconds = _photos(data / "base", training=True), backbone, [], 0.0
+    base, best, curve, seconds = _photos(data / "base", size, training=True), backbone, [], 0.0
     for _ in range(epochs):
         started = monotonic()
         model.train()
@@ -38,9 +38,9 @@ def train_protonet(data: Path, seed: int, *, epochs: int, per_epoch: int, querie
             nn.functional.cross_entropy(scores, labels).backward()
             optimizer.step()
         seconds += monotonic() - started
-        curve.append(_accuracy(backbone, data / "val", _SHOT, 100))
+        curve.append(_accuracy(backbone, data / "val", size, _SHOT, 100))
         best = deepcopy(backbone) if curve[-1] == max(curve) else best
-    tests = {f"{shot}-shot": _accuracy(best, data / "novel", shot, 600) for shot in (1, 5)}
+    tests = {f"{shot}-shot": _accuracy(best, data / "novel", size, shot, 600) for shot in (1, 5)}
     return {"validation": curve, "episode_seconds": seconds / (epochs * per_epoch), **tests}
 
 
@@ -48,10 +48,10 @@ def _block(inputs: int) -> nn.Module:
     return nn.Sequential(nn.Conv2d(inputs, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(2))
 
 
-def _photos(folder: Path, training: bool) -> Any:
-    steps = [transforms.Resize(96), transforms.CenterCrop(_SIZE)]
+def _photos(folder: Path, size: int, training: bool) -> Any:
+    steps = [transforms.Resize(size * 8 // 7), transforms.CenterCrop(size)]
     if training:
-        steps += [transforms.RandomResizedCrop(_SIZE, (0.6, 1), (0.82, 1.22)), transforms.RandomHorizontalFlip()]
+        steps += [transforms.RandomResizedCrop(size, (0.6, 1), (0.82, 1.22)), transforms.RandomHorizontalFlip()]
     steps += [transforms.ToTensor(), transforms.Normalize(IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)]
     return WrapFewShotDataset(ImageFolder(folder, transforms.Compose(steps)))
 
@@ -66,9 +66,9 @@ def _episodes(model: Any, photos: Any, shot: int, queries: int, count: int) -> I
 
 
 @torch.no_grad()
-def _accuracy(backbone: nn.Module, folder: Path, shot: int, count: int) -> float:
+def _accuracy(backbone: nn.Module, folder: Path, size: int, shot: int, count: int) -> float:
     """Each photo is embedded once."""
-    photos = _photos(folder, training=False)
+    photos = _photos(folder, size, training=False)
     embeddings = torch.cat([backbone.eval()(images.to(_DEVICE)).cpu() for images, _ in DataLoader(photos, 100)])
     embedded = WrapFewShotDataset(_Embedded(embeddings, torch.tensor(photos.get_labels())))
     episodes = _episodes(PrototypicalNetworks(), embedded, shot, 15, count)

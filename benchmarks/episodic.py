@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from statistics import mean
+from time import monotonic
 from typing import Any
 
 import edgekit
@@ -22,7 +23,7 @@ ROWS: dict[str, tuple[str, str, dict[str, Any]]] = {
     "ffsnet-no-local": (*_FFSNET, {"ffsnet.local": False}),
 }
 PEER = "easyfsl"
-_PER_EPOCH, _QUERIES = 200, 10
+_PER_EPOCH, _QUERIES, _SIZE = 200, 10, 84
 
 
 @dataclass(frozen=True)
@@ -53,15 +54,40 @@ class Ablation:
     def _peer(self, seed: int) -> dict[str, Any]:
         from benchmarks.easyfsl_peer import train_protonet
 
-        epochs = self.episodes // _PER_EPOCH
-        return train_protonet(self.data, seed, epochs=epochs, per_epoch=_PER_EPOCH, queries=_QUERIES)
+        epochs, size = self.episodes // _PER_EPOCH, int(self.changes.get("student.size", _SIZE))
+        return train_protonet(self.data, seed, size=size, epochs=epochs, per_epoch=_PER_EPOCH, queries=_QUERIES)
 
     def _own(self, row: str, seed: int, folder: Path) -> dict[str, Any]:
         from_scratch, from_pretrained, changes = ROWS[row]
         recipe, changes = from_pretrained if self.pretrained else from_scratch, {"report": False, **changes}
         if not self.pretrained:
-            changes |= {"train.epochs": self.episodes // _PER_EPOCH, "pretrain.epochs_ratio": 0}
-            changes |= {"episodes.way": 5, "episodes.queries": _QUERIES, "episodes.per_epoch": _PER_EPOCH}
+            changes |= _equal_episodes(self.episodes // _PER_EPOCH, _PER_EPOCH)
         run = trained(self.data, folder, recipe=recipe, seed=seed, overrides=changes | self.changes)
         tests = {f"{shot}-shot": edgekit.eval(run, self.data, shot=shot).top1 for shot in (1, 5)}
         return {"validation": [epoch.val_top1 for epoch in Run(run).document.metrics.epochs if epoch.val_top1], **tests}
+
+
+def speed_table(data: Path, work: Path, episodes: int) -> str:
+    """Training alone, with the loading and augmentation of its photos."""
+    from benchmarks.easyfsl_peer import train_protonet
+
+    peer = train_protonet(data, 0, size=_SIZE, epochs=1, per_epoch=episodes, queries=_QUERIES)
+    seconds = {PEER: peer["episode_seconds"]}
+    for row in ("protonet", "rsad-no-guidance", "rsad"):
+        # The first run fills the cache. The other two differ only in their episodes.
+        _, short, long = (_training_seconds(data, work / "speed", row, count) for count in (1, 1, 1 + episodes))
+        seconds[row] = (long - short) / episodes
+    return markdown(["Method", "ms an episode"], [[row, f"{1e3 * each:.0f}"] for row, each in seconds.items()])
+
+
+def _training_seconds(data: Path, out: Path, row: str, episodes: int) -> float:
+    recipe, _, changes = ROWS[row]
+    changes = {"report": False, **changes, **_equal_episodes(1, episodes)}
+    started = monotonic()
+    edgekit.distill(data, out=out, recipe=recipe, overrides=changes, force=True)
+    return monotonic() - started
+
+
+def _equal_episodes(epochs: int, per_epoch: int) -> dict[str, Any]:
+    episodes = {"episodes.way": 5, "episodes.queries": _QUERIES, "episodes.per_epoch": per_epoch}
+    return {"train.epochs": epochs, "pretrain.epochs_ratio": 0, **episodes}
