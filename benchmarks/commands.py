@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 import edgekit
 from benchmarks.records import markdown, recorded
+from edgekit.exporting.targets import TARGETS
 
 
 class Step(NamedTuple):
@@ -44,8 +45,7 @@ def commands_table(data: Path, others: Path, work: Path, recipe: str, only: list
 
 def _steps(data: Path, others: Path, recipe: str) -> dict[str, Step]:
     exports = {
-        f"export --target {target}": Step("export", ("run",), {"target": target, "out": target})
-        for target in ("onnx", "openvino", "trt", "litert", "coreml")
+        f"export --target {target}": Step("export", ("run",), {"target": target, "out": target}) for target in TARGETS
     }
     return {
         "check": Step("check", (data,), {}),
