@@ -9,8 +9,8 @@ student:
   weights: pretrained
   size: 128
 train:
-  epochs: 10            # 500 episodes
-  lr: 1.0e-4
+  epochs: 6             # 300 episodes
+  lr: 3.0e-5
   decay: linear
 episodes:
   way: 5

@@ -42,6 +42,12 @@ def freeze_depthwise(backbone: nn.Module) -> None:
         module.requires_grad_(False)
 
 
+def freeze_batch_norms(backbone: nn.Module) -> None:
+    for module in backbone.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            module.requires_grad_(False)
+
+
 def start_training(model: nn.Module) -> None:
     """Training mode, except that a frozen batch norm keeps its statistics too."""
     model.train()

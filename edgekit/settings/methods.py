@@ -15,7 +15,7 @@ class Method:
 
 
 _DISTILLATION = (
-    *("budget", "teacher", "losses", "data.unlabeled", "student.freeze", "augment.cutmix"),
+    *("budget", "teacher", "losses", "data.unlabeled", "augment.cutmix"),
     *("train.head_lr", "train.min_epochs", "train.start_size"),
 )
 _EPISODES = ("episodes", "pretrain", "data.protocol")

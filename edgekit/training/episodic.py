@@ -18,13 +18,14 @@ from edgekit.methods.episodic import FewShotModel
 from edgekit.methods.rsad import saliency_guidance
 from edgekit.models.backbones import RANDOM
 from edgekit.models.classifier import placed
+from edgekit.models.freezing import freeze_batch_norms
 from edgekit.runtime.arrays import Indices, Pixels
 from edgekit.runtime.logs import log
 from edgekit.settings.recipe import Recipe
 from edgekit.training.checkpoints import Checkpoint, History
 from edgekit.training.compute import Compute, pick_compute
 from edgekit.training.loop import Batches, BatchLosses, Epoch, Schedule, adamw, sgd, shuffled, train
-from edgekit.training.student import learning_rate
+from edgekit.training.student import freeze_generic_layers, learning_rate
 from edgekit.training.timekeeping import closing_seconds
 
 _PRETRAINING_SHARE = 0.3  # of a time budget
@@ -62,6 +63,10 @@ class EpisodicTraining:
         self._model, self._peer, self._masks, self._data, self._recipe = model, peer, masks, data, recipe
         self._best = deepcopy(model).requires_grad_(False)
         self._state = placed(nn.ModuleList([model, self._best, *([peer] if peer else [])]), device).eval()
+        for classifier in (learner.classifier for learner in (model, peer) if learner):
+            freeze_generic_layers(classifier, recipe, device)
+            if classifier.source.weights != RANDOM:  # normalising by an episode's few classes would wreck its features
+                freeze_batch_norms(classifier.backbone)
         self._compute, self._labels = pick_compute(device, recipe.train.precision), data.labels[data.train]
         wanted = recipe.episodes
         self._episodes = episodes = Episodes.at_most(self._labels, wanted.way, wanted.shot, wanted.queries)

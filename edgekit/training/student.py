@@ -70,6 +70,13 @@ def learning_rate(settings: TrainSettings, student: Classifier) -> float:
     return _RATE_WITH_BATCH_NORM if has_batch_norm or student.source.weights == RANDOM else _RATE_WITHOUT
 
 
+def freeze_generic_layers(student: Classifier, recipe: Recipe, device: torch.device) -> None:
+    freeze = recipe.student.freeze
+    if (device.type == "cpu" and student.source.weights != RANDOM) if freeze == "auto" else freeze:
+        freeze_until_stride(student.backbone, student.shape, 4)
+        freeze_depthwise(student.backbone)
+
+
 def view_size(final: int, start_share: float, done: float) -> int:
     """Grows in steps of 32 px, a backbone's stride, and spends the end of training at the final size."""
     steps = min(round(final * (1 - start_share) / 32), max(final - 64, 0) // 32)
@@ -105,10 +112,7 @@ class StudentTraining:
         recipe, student, on_cuda = self._recipe, self._student, self._device.type == "cuda"
         is_live = on_cuda if recipe.teacher.live == "auto" else recipe.teacher.live
         self._live_teacher = self._teacher.live_teacher().to(self._device) if self._teacher and is_live else None
-        freeze = recipe.student.freeze
-        if (self._device.type == "cpu" and student.source.weights != RANDOM) if freeze == "auto" else freeze:
-            freeze_until_stride(student.backbone, student.shape, 4)
-            freeze_depthwise(student.backbone)
+        freeze_generic_layers(student, recipe, self._device)
 
     def run(
         self,

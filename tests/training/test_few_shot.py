@@ -107,6 +107,17 @@ def test_ffsnet_takes_the_coarse_maps_of_a_pretrained_architecture(class_splits,
     assert edgekit.export(run, target="onnx", precision="fp32", out=tmp_path / "bundle").verified_with
 
 
+@pytest.mark.parametrize("recipe", ["protonet-small", "rsad-small"])
+def test_episodes_leave_pretrained_batch_norms_as_they_are(class_splits, tmp_path, recipe):
+    weights = timm.create_model("test_resnet", num_classes=0).state_dict()
+    torch.save(weights, file := tmp_path / "resnet.pth")
+    changes = {"student.model": "test_resnet", "student.weights": str(file), "train.epochs": 1}
+    run = distill(class_splits, tmp_path / "run", recipe, changes | (TINY_TEACHER if "rsad" in recipe else {})).run
+    stored = Run(run).task().classifier.backbone.state_dict()
+    changed = [name for name, value in weights.items() if not torch.equal(stored[name], value)]
+    assert changed and all(weights[name].ndim == 4 for name in changed)
+
+
 def test_the_command_line(runs, class_splits):
     result = json.loads(command("eval", runs("protonet"), class_splits, "--way", 3, "--shot", 1, "--json").stdout)
     assert (result["count"], result["queries"]) == (600, 7) and result["ci95"] >= 0
