@@ -10,11 +10,14 @@ from edgekit.runtime.scoring.support import Metric, unit
 from edgekit.settings.recipe import EpisodeSettings
 
 _WAY, _QUERIES = 5, 5
+_CPU_VALUES, _GPU_VALUES = 3_500_000, 55_000_000  # in a head's largest tensor
 
 
 def as_metric(head: Head, device: torch.device) -> Metric:
-    """The head on arrays. A few pairs at a time, as a head may compare every place with every other."""
-    pairs = 25 if device.type == "cpu" else 400
+    """The head on arrays. Only some pairs at a time, as a head may compare every place with every other."""
+    channels, height, width = head.map_shape
+    values_of_pair = height * width * max(height * width, channels)
+    pairs = (_CPU_VALUES if device.type == "cpu" else _GPU_VALUES) // values_of_pair
 
     @torch.no_grad()
     def scores(queries: Floats, prototypes: Floats) -> Floats:
